@@ -35,7 +35,7 @@ WAYS = {
     "detect_anomaly": Way(flags=("--anomaly",)),
 }
 # No more than these fit in 80 GB at once.
-TOGETHER = (["run", "guard", "guard-only"], ["numerics", "detect_anomaly"], ["sanitizer", "padded-sanitizer"])
+TOGETHER = (["run", "guard", "guard-only"], ["numerics", "detect_anomaly"], ["sanitizer"], ["padded-sanitizer"])
 
 
 @dataclass(frozen=True)
