@@ -4,6 +4,8 @@ import json
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import zipfile
 
 import h5py
@@ -128,6 +130,47 @@ def test_tensors_in_memory_and_in_files(tmp_path, name):
     torch.save(tensor, tmp_path / "x.pt")
     assert compare(array, tensor, tmp_path / "x.pt", exact=True).outcome == "clean"
     assert compare(np.zeros_like(array), tensor).comparison.count == 11
+
+
+def test_float4_is_unpacked_and_compared_exactly(tmp_path):
+    torch = pytest.importorskip("torch")
+    import safetensors.torch
+
+    packed = torch.tensor([[0x21, 0x43], [0x65, 0xF7]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    right = {"w": np.array([[0.5, 1, 1.5, 2], [3, 4, 6, -6]], ml_dtypes.float4_e2m1fn), "b": np.ones(3, "f4")}
+    saved = {"w": packed, "b": torch.ones(3)}
+    torch.save(saved, tmp_path / "x.pt")
+    safetensors.torch.save_file(saved, tmp_path / "x.safetensors")
+    results = saved, tmp_path / "x.pt", tmp_path / "x.safetensors"
+    assert compare(right, *results).outcome == "clean"
+    right["w"][1, 1] = 3
+    assert [compare(right, result).comparison.first for result in results] == [[1, 1]] * 3
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize(
+    "array",
+    [
+        RIGHT,
+        RIGHT.T,
+        RIGHT.astype(">f8"),
+        RIGHT.reshape(4, 10, 50).transpose(1, 0, 2),
+        RIGHT.astype(ml_dtypes.bfloat16),
+    ],
+)
+def test_numpy_arrays_in_a_torch_file(tmp_path, protocol, array):
+    torch = pytest.importorskip("torch")
+    torch.save({"x": array}, tmp_path / "x.pt", pickle_protocol=protocol)
+    assert compare({"x": array}, tmp_path / "x.pt", exact=True).outcome == "clean"
+    assert compare({"x": np.zeros_like(array)}, tmp_path / "x.pt").comparison.count == array.size
+
+
+def test_float32_needs_no_heavy_library(tmp_path):
+    np.save(tmp_path / "right.npy", RIGHT)
+    np.save(tmp_path / "wrong.npy", RIGHT[::-1] ** 3)
+    program = "import sys, firstfault; firstfault.compare('right.npy', 'right.npy', 'wrong.npy'); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert {"ml_dtypes", "scipy", "h5py", "torch", "hyperscan", "jinja2"}.isdisjoint(done.stdout.split())
 
 
 @pytest.mark.parametrize("dtype", ["bool", "u1", ">i8", "f2", ">c16", "g", "U3", "S3", "M8[s]", "m8[s]", "i4,f8"])

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from firstfault.comparison.storage import Array
+from firstfault.comparison.storage import Array, pieces, spooled
 from firstfault.model.errors import InputError
 
 DType: TypeAlias = np.dtype[Any]
@@ -31,12 +30,19 @@ class FloatFormat:
         return self.smallest_normal * self.epsilon
 
 
+def _ml_dtypes() -> Any:
+    """Import ml_dtypes, which takes longer than most comparisons, only for a type that NumPy lacks."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
 @cache
 def float_format(dtype: DType) -> FloatFormat | None:
     """None unless the type is floating-point. A complex type has the format of its parts."""
     if dtype.kind not in "fc" and "float" not in dtype.name:
         return None
-    info = ml_dtypes.finfo(dtype.type)  # type: ignore[no-untyped-call]
+    info = (np if issubclass(dtype.type, np.inexact) else _ml_dtypes()).finfo(dtype.type)
     widest = np.finfo(np.float64)
     tiny, largest = max(float(info.smallest_normal), float(widest.tiny)), min(float(info.max), float(widest.max))
     return FloatFormat(info.dtype.name, int(info.nmant), tiny, largest)
@@ -78,7 +84,7 @@ def dtype_named(name: str) -> DType:
     order, bare = (name[0], name[1:]) if name.startswith(("<", ">")) else ("=", name)
     bare = _ALIASES.get(bare, bare)
     try:
-        dtype: DType = np.dtype(getattr(ml_dtypes, bare, bare)).newbyteorder(order)  # type: ignore[arg-type]
+        dtype: DType = _dtype(bare).newbyteorder(order)  # type: ignore[arg-type]
     except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
     if dtype.hasobject or not dtype.itemsize:
@@ -87,6 +93,20 @@ def dtype_named(name: str) -> DType:
             fix="use a name such as float32, int64, '>f8', bfloat16 or float8_e4m3fn",
         )
     return dtype
+
+
+def _dtype(name: str) -> DType:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        return np.dtype(getattr(_ml_dtypes(), name, name))
+
+
+def unpacked_float4(packed: Array) -> Array:
+    """Split each byte into its two FP4 (E2M1) values, the low half first. The last axis doubles."""
+    shape = (*packed.shape[:-1], 2 * packed.shape[-1]) if packed.ndim else (2,)
+    halves = (np.stack([piece & 15, piece >> 4], axis=-1).tobytes() for _, piece in pieces(packed))
+    return spooled(halves).view(dtype_named("float4_e2m1fn")).reshape(shape)
 
 
 def shown(value: Any) -> str:

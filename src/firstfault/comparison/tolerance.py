@@ -91,6 +91,8 @@ def given_limits(tolerance: Tolerance, floats: FloatFormat) -> Limits:
 
 def default_limits(floats: FloatFormat, expected: Array, actual: Array) -> Limits:
     """From a sample of both sides."""
+    if floats.fraction_bits < 2:  # one step of FP4, or of an E8M0 scale, is up to a factor of two
+        return Limits("default", f"the default for {floats.name}", floats)
     relative, absolute = next(row[1:] for row in _EPSILONS if floats.fraction_bits >= row[0])
     rtol, share = relative * floats.epsilon, absolute * floats.epsilon
     converted = expected.dtype != actual.dtype

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from firstfault.comparison.content import Entries
-from firstfault.comparison.number_types import dtype_named
+from firstfault.comparison.number_types import dtype_named, unpacked_float4
 from firstfault.comparison.storage import Array
 from firstfault.model.errors import InputError
 
+TORCH_FLOAT4 = "float4_e2m1fn_x2"  # two values in each byte
 _DEEPEST = 64
 _MOST_ENTRIES = 200_000
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
@@ -68,6 +69,8 @@ def _from_tensor(tensor: Any) -> Array:
         tensor = tensor.dequantize()
     tensor = tensor.to_dense().resolve_conj().resolve_neg()
     name = str(tensor.dtype).rpartition(".")[2]
+    if name == TORCH_FLOAT4:
+        return unpacked_float4(tensor.view(tensor.new_empty(0, dtype=bool).byte().dtype).numpy())
     if name == "complex32":
         tensor = tensor.cfloat()
     elif name == "bfloat16" or name.startswith("float8"):  # NumPy has no such type of its own: pass the bits

@@ -1,12 +1,14 @@
 """safetensors: a length, a JSON header and the data. Its library would copy each tensor, and lacks bfloat16."""
 
+import math
 from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from firstfault.comparison.content import Entries
-from firstfault.comparison.number_types import dtype_named
+from firstfault.comparison.number_types import dtype_named, unpacked_float4
 from firstfault.comparison.storage import Array, map_file, view
 from firstfault.model.errors import InputError
 
@@ -23,6 +25,8 @@ _TYPES = {
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{kind}{bits}": f"{name}{bits}" for kind, name in (("I", "int"), ("U", "uint")) for bits in (8, 16, 32, 64)},
 }
+
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 class _Tensor(msgspec.Struct):
@@ -50,6 +54,8 @@ def read_safetensors(path: Path) -> Entries:
 
 
 def _array(data: Array, tensor: _Tensor, what: str) -> Array:
+    if tensor.dtype in _PACKED_BITS:
+        return _packed(data, tensor, what)
     if tensor.dtype not in _TYPES:
         raise InputError(f"{what} has the type {tensor.dtype}, which cannot be read")
     start, stop = tensor.data_offsets
@@ -57,3 +63,12 @@ def _array(data: Array, tensor: _Tensor, what: str) -> Array:
     if array.nbytes != stop - start:
         raise InputError(f"{what} claims {stop - start:,} bytes, but its shape and type take {array.nbytes:,}")
     return array
+
+
+def _packed(data: Array, tensor: _Tensor, what: str) -> Array:
+    """Unpack FP4. FP6 is left as bytes, since the format does not say in which order its bits lie."""
+    size, spare = divmod(math.prod(tensor.shape) * _PACKED_BITS[tensor.dtype], 8)
+    if spare or min(tensor.shape) < 0:
+        raise InputError(f"{what} has a shape that is impossible for {tensor.dtype}, {tensor.shape}")
+    packed = _array(data, _Tensor("U8", [size], tensor.data_offsets), what)
+    return np.reshape(unpacked_float4(packed), tensor.shape) if tensor.dtype == "F4" else packed

@@ -2,8 +2,9 @@
 
 import io
 import math
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ import numpy as np
 
 from firstfault.comparison import safe_pickle
 from firstfault.comparison.content import Entries
-from firstfault.comparison.number_types import DType, dtype_named
+from firstfault.comparison.number_types import DType, dtype_named, unpacked_float4
 from firstfault.comparison.readers.archive import Archive
-from firstfault.comparison.readers.objects import entries_of
+from firstfault.comparison.readers.objects import TORCH_FLOAT4, entries_of
 from firstfault.comparison.safe_pickle import Inert
 from firstfault.comparison.storage import Array, map_file, view
 from firstfault.model.errors import InputError
@@ -22,6 +23,7 @@ from firstfault.model.errors import InputError
 LEGACY_MAGIC = bytes.fromhex("8a0a6cfc9c46f9206aa85019")  # the first pickle's one number
 _MOST_OBJECTS = 1_000_000
 _MOST_EXPANDED = 1 << 32  # values that a tensor may claim by repeating its storage
+_ONE_BYTE = re.compile(rf"{TORCH_FLOAT4}|bits(8|\dx\d)|u?int[1-7]")  # types that NumPy lacks, read as their bytes
 _STORAGE_TYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -59,8 +61,12 @@ class _Tensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     flags: Mapping[str, bool]
+    is_float4: bool = False
 
     def __array__(self, dtype: None = None, copy: None = None) -> Array:
+        return unpacked_float4(self._stored()) if self.is_float4 else self._stored()
+
+    def _stored(self) -> Array:
         what, size = self.storage.what, self.dtype.itemsize
         if min((self.offset, *self.shape, *self.strides)) < 0 or math.prod(self.shape) > _MOST_EXPANDED * 256:
             raise InputError(f"{what} has a tensor of impossible shape, {list(self.shape)}")
@@ -87,8 +93,10 @@ def _rebuild(storage: _Storage, offset: Any, shape: Any, strides: Any, *rest: An
 
 
 def _rebuild_typed(storage: _Storage, offset: Any, shape: Any, strides: Any, *rest: Any) -> _Tensor:
-    dtype = dtype_named(rest[2].name.removeprefix("torch.")).newbyteorder(storage.dtype.byteorder)
-    return _tensor(storage, dtype, offset, shape, strides, *rest[3:4])
+    name = rest[2].name.removeprefix("torch.")
+    stored = "uint8" if _ONE_BYTE.fullmatch(name) else "uint16" if name == "bits16" else name
+    dtype = dtype_named(stored).newbyteorder(storage.dtype.byteorder)
+    return replace(_tensor(storage, dtype, offset, shape, strides, *rest[3:4]), is_float4=name == TORCH_FLOAT4)
 
 
 _KNOWN: dict[str, Callable[..., Any]] = {
@@ -195,14 +203,21 @@ class _Walk:
         return self.plain({**dict(enumerate(value.arguments)), **state, **value.items}, above)
 
     def _numpy(self, value: Inert) -> Array | None:
+        axes = None
         try:
             if value.name.endswith("multiarray.scalar"):
                 shape, described, fortran, data = (), value.arguments[0], False, value.arguments[1]
             elif value.name.endswith("multiarray._reconstruct"):
                 _, shape, described, fortran, data = value.state
+            elif value.name.endswith("numeric._frombuffer"):  # pickle protocol 5
+                data, described, shape, order, *more = value.arguments
+                fortran, axes = order == "F", more[0] if more else None
             else:
                 return None
-            dtype = dtype_named(described.state[1].strip("|=") + described.arguments[0])
-            return view(np.frombuffer(data, np.uint8), dtype, shape, self.what, fortran=bool(fortran))
-        except (AttributeError, TypeError, ValueError, IndexError):
+            kind = described.arguments[0]  # a code such as "f4", or one of ml_dtypes' classes
+            name = kind if isinstance(kind, str) else kind.name.rpartition(".")[2]
+            dtype = dtype_named(described.state[1].strip("|=") + name)
+            array = view(np.frombuffer(data, np.uint8), dtype, shape, self.what, fortran=bool(fortran))
+            return array if axes is None else array.transpose(axes)
+        except (AttributeError, TypeError, ValueError, IndexError, InputError):
             return None  # an array of objects, which is walked like any other

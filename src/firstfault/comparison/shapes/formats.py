@@ -11,7 +11,12 @@ from firstfault.comparison.storage import Array, Flags
 from firstfault.comparison.tolerance import root_mean_square
 from firstfault.model.comparison import How
 
-_FORMATS = tuple(map(named_format, ("float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64")))  # by range
+# By range. The 8-bit ones are spelled out, since looking them up would import ml_dtypes.
+_FORMATS = (
+    FloatFormat("float8_e4m3fn", 3, 2.0**-6, 448.0),
+    FloatFormat("float8_e5m2", 2, 2.0**-14, 57344.0),
+    *map(named_format, ("float16", "float32", "float64")),
+)
 _BY_FRACTION_BITS = {2: "float8_e5m2", 3: "float8_e4m3", 7: "bfloat16", 10: "TF32 or float16", 23: "float32"}
 _MOST_NOISE = 2.0**-7  # of the data's size: twice what bfloat16 inputs leave in a product
 
