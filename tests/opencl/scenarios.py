@@ -117,7 +117,7 @@ def unhandled_crash():
 def hang():
     data = upload([0])
     launch("put", data, 0)
-    launch("spin", data, 10**10 if faulty else 1).wait()
+    launch("spin", data, 2**62 if faulty else 1).wait()
 
 
 def large_group():
