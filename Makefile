@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 IN_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 SOURCES := pyproject.toml $(shell find native -type f)
 
-.PHONY: demo test lint dist test-dist
+.PHONY: demo test lint dist test-dist fetch-suites transparency
 
 demo: .venv/installed
 	@$(IN_VENV) examples/demo.sh
@@ -31,6 +31,15 @@ dist: .venv/created
 
 test-dist: dist
 	PYTHON=$(BIN)/python .ci/check-package dist/*.whl
+
+# Other projects' tests, alone and under `firstfault run`. SUITES=pytorch also needs Lightning and accelerate.
+SUITES ?= opencl
+
+fetch-suites: .venv/tools
+	$(BIN)/python benchmarks/transparency fetch
+
+transparency: .venv/tools
+	$(IN_VENV) python benchmarks/transparency compare $(SUITES)
 
 .venv/created:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
