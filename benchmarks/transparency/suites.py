@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 MODES = {
     "plain": ((), {"opencl", "pytorch"}),
     "guard": (("--guard",), {"opencl", "pytorch"}),
-    "numerics": (("--numerics",), {"pytorch"}),
+    "numerics": (("--numerics",), {"opencl", "pytorch"}),
     "against-cpu": (("--against", "cpu"), {"pytorch"}),
 }
 
