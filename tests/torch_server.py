@@ -83,7 +83,7 @@ def _perform(program, bad, device, hooks, variables):
     os.dup2(log, 1)
     os.dup2(log, 2)
     atexit._clear()
-    signal.alarm(120)
+    signal.alarm(280)  # just within pytest's own limit, which would leave this process running
     sys.path.insert(0, str(PROGRAMS))
     sys.modules["_firstfault_after_import"] = SimpleNamespace(**runpy.run_path(str(AFTER_IMPORT)))
     for hook in hooks:

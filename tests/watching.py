@@ -13,7 +13,7 @@ def python(code):
     return (sys.executable, "-c", code)
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"

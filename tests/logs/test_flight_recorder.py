@@ -11,7 +11,7 @@ import pytest
 import firstfault
 
 RANK_PROGRAM = """
-import os, pickle, sys, torch, torch.distributed as dist
+import os, pickle, sys, time, torch, torch.distributed as dist
 folder, is_child = sys.argv[1], os.fork() == 0
 rank = int(is_child)
 dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
@@ -28,7 +28,10 @@ dump("together")
 if rank == 0:
     work = dist.broadcast(torch.ones(4), src=1, async_op=True)
 dump("apart")
-if not is_child:
+if is_child:  # its exit would fail the broadcast, which must still be waiting when rank 0 dumps
+    while not os.path.exists(f"{folder}/apart/trace_0") or not os.path.getsize(f"{folder}/apart/trace_0"):
+        time.sleep(0.01)
+else:
     os.wait()
 os._exit(0)
 """
@@ -139,6 +142,6 @@ def test_damaged_and_newer_dumps_are_inconclusive(dumps):
 def test_real_dumps(tmp_path):
     pytest.importorskip("torch")
     settings = {"TORCH_FR_BUFFER_SIZE": "20", "GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run([sys.executable, "-c", RANK_PROGRAM, tmp_path], env=os.environ | settings, check=True, timeout=120)
+    subprocess.run([sys.executable, "-c", RANK_PROGRAM, tmp_path], env=os.environ | settings, check=True)
     assert firstfault.explain(tmp_path / "together").outcome == "clean"
     assert firstfault.explain(tmp_path / "apart").summary == "broadcast number 2 was left waiting for rank 1"

@@ -88,7 +88,8 @@ def wild_then_work():
 def wild_with_a_handler():
     launch("put", empty(), 0).wait()
     faulthandler.enable()
-    launch("spin", upload([0]), 50_000_000).wait()
+    time.sleep(0.01)  # a launch looks for new handlers at most once a millisecond
+    launch("spin", upload([0]), 1).wait()
     wild()
 
 
@@ -100,7 +101,7 @@ def wild_after_many():
 
 
 def host_crash():
-    launch("spin", upload([0]), 10**9)
+    launch("spin", upload([0]), 2**62)
     ctypes.string_at(8)
 
 

@@ -73,6 +73,7 @@ def test_a_crash_that_leaves_no_record_lists_suspects_and_blames_none(watched):
 
 
 def test_a_stuck_kernel_is_named_and_ended(watched):
+    watched("hang", "innocent")  # fills PoCL's cache, since compiling a kernel counts as running it
     fault = watched("hang", hang_after=3)[0].fault
     assert (fault.cause, fault.kernel, fault.launch.number) == ("device-hang", "spin", 2)
 

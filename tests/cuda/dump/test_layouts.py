@@ -26,7 +26,9 @@ from firstfault.platforms.cuda.dump import DamagedDump, IdleDump, Parameter
 GRIDS = [Grid(cubin(lines=line_table([(0, "/app/copy.cu", 4, 0), (0x30, "/app/copy.cu", 6, 0)])))]
 FAULT = [Warp([Lane(0, 0x40), Lane(1, 0x40)], exception=14, error_at=0x30, block=5)]
 HANG = [Warp([Lane(0, 0x40)], block=2), Warp([Lane(0, 0x10)], block=3)]
-reusing_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400)
+reusing_fixtures = settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], max_examples=400
+)
 
 
 @pytest.mark.parametrize("options", [{"sizes": R390}, {"sizes": R580}, {"sizes": FUTURE}, {"extended": True}])

@@ -119,7 +119,8 @@ def test_the_earliest_process_is_the_cause(watch_script):
 
 @pytest.mark.parametrize(("name", "cause"), [("spin", "device-hang"), ("finish", None)])
 def test_hang_after_needs_pending_work(watch_script, name, cause):
-    source = f"launch(kernel('first')); launch(kernel('{name}')); launch(kernel('queued')); time.sleep(1.5)"
+    idle = "threading.Event().wait()" if cause else "time.sleep(1.5)"  # until it is ended, or well past the limit
+    source = f"launch(kernel('first')); launch(kernel('{name}')); launch(kernel('queued')); {idle}"
     fault = watch_script(source, options=["--hang-after", "0.3", "--no-dump"])["fault"]
     assert (fault and fault["cause"]) == cause
     assert not fault or fault["kernel"] == "spin"

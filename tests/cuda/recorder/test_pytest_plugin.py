@@ -93,10 +93,11 @@ def test_each_crash_costs_one_test_even_with_a_forked_child_alive(suite):
         def test_setup(dies_in_setup): pass
         def test_call():
             if not os.fork():
-                time.sleep(3), os._exit(0)
+                while not os.path.exists("last") and os.path.exists(__file__): time.sleep(0.02)
+                os._exit(0)
             ctypes.string_at(0)
         def test_teardown(dies_in_teardown): pass
-        def test_last(): pass
+        def test_last(): open("last", "w").close()
     """
     done = suite(
         "; import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))" + textwrap.dedent(source), "--firstfault"
