@@ -52,6 +52,9 @@ void *find_real(const char *name);
 /* The real dlsym. */
 void *lookup_in(void *library, const char *name);
 
+/* The definition that ours hides. An older glibc gives its oldest version, unless `version` names another. */
+void *lookup_next(const char *name, const char *version);
+
 /* The path of the loaded object that holds this address, or "". */
 const char *object_holding(const void *address);
 

@@ -19,7 +19,27 @@ extern const struct interface *const __stop_firstfault_interfaces[] __attribute_
 
 static lookup_function *libc_dlsym, *next_dlsym;
 
+#pragma weak dlvsym /* musl has none */
+
+/* Reads musl's own symbol table, since any other way to ask for dlsym leads back to ours. */
+static void *dlsym_of_musl(void) {
+    Dl_info libc;
+    if (!dladdr(dladdr, &libc)) return NULL;
+    char *base = libc.dli_fbase;
+    const ElfW(Phdr) *segment = (void *)(base + ((ElfW(Ehdr) *)base)->e_phoff);
+    while (segment->p_type != PT_DYNAMIC) segment++;
+    const ElfW(Sym) *symbol = NULL;
+    const char *names = NULL;
+    for (const ElfW(Dyn) *entry = (void *)(base + segment->p_vaddr); entry->d_tag; entry++) {
+        if (entry->d_tag == DT_SYMTAB) symbol = (void *)(base + entry->d_un.d_ptr);
+        if (entry->d_tag == DT_STRTAB) names = base + entry->d_un.d_ptr;
+    }
+    while (strcmp(names + symbol->st_name, "dlsym")) symbol++;
+    return base + symbol->st_value;
+}
+
 static __attribute__((noinline)) void find_dlsym(void) {
+    if (!dlvsym) libc_dlsym = dlsym_of_musl();
     static const char *const versions[] = {"GLIBC_2.2.5", "GLIBC_2.17", "GLIBC_2.34"};
     for (size_t i = 0; !libc_dlsym && i < COUNT(versions); i++) libc_dlsym = dlvsym(RTLD_NEXT, "dlsym", versions[i]);
     /* A library preloaded after us may hook it too. */
@@ -31,6 +51,15 @@ void *lookup_in(void *library, const char *name) {
     if (!next_dlsym) find_dlsym();
     void *volatile found = libc_dlsym(library, name);
     return found;
+}
+
+void *lookup_next(const char *name, const char *version) {
+    void *found = lookup_in(RTLD_NEXT, name);
+    if (!version || !dlvsym) return found;
+    void *wanted = dlvsym(RTLD_NEXT, name, version);
+    if (!wanted) dlerror();
+    /* Another preloaded library's hook has no version, and keeps its turn. */
+    return wanted && object_holding(wanted) == object_holding(found) ? wanted : found;
 }
 
 const char *object_holding(const void *address) {

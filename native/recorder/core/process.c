@@ -26,7 +26,17 @@ static _Atomic enum { NOT_STARTED, RECORDING, OFF } state;
 static char run[PATH_MAX - 128], folder[PATH_MAX - 64];
 static THREAD_LOCAL uint32_t cached_thread_id;
 
-void recorder_lock(void) { pthread_mutex_lock(&lock); }
+static void start_afresh_in_child(void);
+
+/* No sooner than needed: we allocate while locked, so a fork must take our lock before an allocator's. */
+static void handle_forks(void) { pthread_atfork(recorder_lock, recorder_unlock, start_afresh_in_child); }
+
+void recorder_lock(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, handle_forks);
+    pthread_mutex_lock(&lock);
+}
+
 void recorder_unlock(void) { pthread_mutex_unlock(&lock); }
 
 bool recorder_lock_within(int milliseconds) {
@@ -97,9 +107,7 @@ static bool make_folder(void) {
 }
 
 static bool begin(void) {
-    static bool fork_is_handled;
     if (!run_folder()) return false;
-    if (!fork_is_handled) fork_is_handled = pthread_atfork(recorder_lock, recorder_unlock, start_afresh_in_child) == 0;
     struct process *row = make_folder() ? table_add(&identity) : NULL;
     if (!row) return false;
     char host[HOST_NAME_MAX + 1] = "";

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -31,7 +32,9 @@ static size_t file_size(const struct table *table, size_t rows) { return HEADER_
 static bool reserve(struct table *table, uint32_t rows) {
     char path[PATH_MAX];
     if (!process_file(path, table->name)) return false;
-    int program_errno = errno;
+    int program_errno = errno, cancel_state;
+    /* A thread that was cancelled in `open` or `close` would keep the lock for ever. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     size_t size = file_size(table, rows);
     struct rlimit limit;
@@ -44,6 +47,7 @@ static bool reserve(struct table *table, uint32_t rows) {
     }
     if (ready) table->state.backed = rows;
     if (file >= 0) close(file);
+    pthread_setcancelstate(cancel_state, NULL);
     errno = program_errno;
     return ready;
 }

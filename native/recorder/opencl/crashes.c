@@ -110,6 +110,9 @@ static void on_signal(int signal, siginfo_t *information, void *context) {
 static void go_on_top(struct displaced *before) {
     struct sigaction current, ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     if (sigaction(before->signal, NULL, &current) || current.sa_sigaction == on_signal) return;
+    /* A handler is reset by exec, and being ignored is not. */
+    if (current.sa_handler == SIG_IGN) return;
+    ours.sa_flags |= current.sa_flags & SA_RESTART;
     if (before->depth == COUNT(before->actions)) before->depth--;
     before->actions[before->depth++] = current;
     round_on_top++;

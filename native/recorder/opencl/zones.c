@@ -40,6 +40,10 @@ struct ocl_zones {
 
 /* Guards the list, and the kernels' arguments. Unlike the recorder's lock, it is held across calls that don't wait. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* The thread that held it at a fork does not exist in the child. */
+static void unlock_in_child(void) { mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
+__attribute__((constructor)) static void handle_forks(void) { pthread_atfork(NULL, NULL, unlock_in_child); }
 static struct ocl_zones *contexts;
 
 static struct later {

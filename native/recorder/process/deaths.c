@@ -1,6 +1,7 @@
-/* Notes each child that a signal ended, as its parent learns of it: scripts and launchers often keep that to
- * themselves. Nothing here touches the child, so its own handlers and core dump stay as they were. */
+/* Notes each child that a signal ended or that exited with an error, as its parent learns of it: scripts and launchers
+ * often keep that to themselves. Nothing here touches the child, so its handlers and core dump stay as they were. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@ HIDES(waitpid)
 HIDES(wait3)
 HIDES(wait4)
 HIDES(waitid)
+HIDES(kill)
+HIDES(killpg)
 
 static void note_death(pid_t child, int signal) {
     /* These end children all the time, in healthy jobs. */
@@ -19,8 +22,13 @@ static void note_death(pid_t child, int signal) {
     journal_add("deaths", (struct entry){now(), child, getpid(), signal, {program_invocation_name}});
 }
 
+static void note_exit(pid_t child, int status) {
+    if (status) journal_add("exits", (struct entry){now(), child, getpid(), status, {program_invocation_name}});
+}
+
 static pid_t reaped(pid_t child, const int *status) {
     if (child > 0 && WIFSIGNALED(*status)) note_death(child, WTERMSIG(*status));
+    if (child > 0 && WIFEXITED(*status)) note_exit(child, WEXITSTATUS(*status));
     return child;
 }
 
@@ -53,5 +61,22 @@ EXPORT int waitid(idtype_t kind, id_t id, siginfo_t *child, int options) {
     int result = NEXT(waitid)(kind, id, child, options);
     if (!result && child && child->si_pid && (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED))
         note_death(child->si_pid, child->si_status);
+    if (!result && child && child->si_pid && child->si_code == CLD_EXITED) note_exit(child->si_pid, child->si_status);
     return result;
+}
+
+/* A process that the job itself told to end has not failed. A target of 0 stands for any group. */
+static void note_kill(pid_t target, int signal) {
+    bool ends = signal == SIGTERM || signal == SIGKILL || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+    if (ends && target != getpid()) journal_add("kills", (struct entry){now(), target > 0 ? target : 0, getpid(), signal, {""}});
+}
+
+EXPORT int kill(pid_t target, int signal) {
+    note_kill(target, signal);
+    return NEXT(kill)(target, signal);
+}
+
+EXPORT int killpg(pid_t group, int signal) {
+    note_kill(0, signal);
+    return NEXT(killpg)(group, signal);
 }

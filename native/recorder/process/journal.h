@@ -28,10 +28,11 @@ void journal_add(const char *name, struct entry entry);
 char *descriptor_path(char *path, int file);
 
 /* Declares the definition that ours hides. It is found at start-up, since dlsym is not safe everywhere. */
-#define HIDES(name)                                                  \
-    static __typeof__(name) *hidden_##name;                          \
-    __attribute__((constructor)) static void find_##name(void) {     \
-        hidden_##name = (__typeof__(name) *)lookup_in(RTLD_NEXT, #name); \
+#define HIDES(name) HIDES_VERSION(name, NULL)
+#define HIDES_VERSION(name, version)                                     \
+    static __typeof__(name) *hidden_##name;                              \
+    __attribute__((constructor)) static void find_##name(void) {         \
+        hidden_##name = (__typeof__(name) *)lookup_next(#name, version); \
     }
 
 /* Another library's constructor can call us before ours have run. */

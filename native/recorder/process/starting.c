@@ -16,8 +16,9 @@ HIDES(execv)
 HIDES(execvp)
 HIDES(execvpe)
 HIDES(fexecve)
-HIDES(posix_spawn)
-HIDES(posix_spawnp)
+/* The first version of these gives a file that has no `#!` to the shell. */
+HIDES_VERSION(posix_spawn, "GLIBC_2.15")
+HIDES_VERSION(posix_spawnp, "GLIBC_2.15")
 HIDES(system)
 HIDES(popen)
 
