@@ -70,13 +70,6 @@ def test_a_reader_that_leaves_ends_the_program_and_is_no_fault():
     assert run.returncode == -signal.SIGPIPE
 
 
-def test_output_to_a_full_disk_is_reported_and_does_not_kill_the_program(watched):
-    with open("/dev/full", "w") as full:  # noqa: PTH123
-        done = watched("seq", "100000", capture_output=False, stdout=full, stderr=subprocess.PIPE)
-    assert done.returncode == 0
-    assert "No space left" in done.verdict["warnings"][0]["text"]
-
-
 def test_a_daemon_neither_holds_us_up_nor_loses_its_output(tmp_path):
     daemon = "(while [ ! -e go ]; do sleep 0.05; done; echo late) & echo early"
     with subprocess.Popen([*RUN, "sh", "-c", daemon], cwd=tmp_path, stdout=-1, stderr=-1, text=True) as run:

@@ -138,3 +138,64 @@ def test_ctrl_z_stops_the_job_and_fg_continues_it(terminal):
     user.type("resumed\n")
     user.expect("RESUMED")
     user.expect("clean")
+
+
+@pytest.mark.parametrize(
+    "wait", ["pass", "select.select([2], [], [])", "p = select.poll(); p.register(2, 1); p.poll()", "E.poll()"]
+)
+def test_keys_reach_a_program_that_reads_them_from_its_output(terminal, wait):
+    code = f"""import os, select, tty
+E = select.epoll(); E.register(2, 1); tty.setcbreak(2); os.write(1, b'up'); {wait}; print('got', os.read(2, 1))"""
+    user = terminal(*RUN, *python(code))
+    user.expect("up")
+    user.type("q")
+    user.expect("got b'q'")
+
+
+def test_a_line_read_from_the_output_is_edited_and_echoed_once(terminal):
+    user = terminal(*RUN, "sh", "-c", "echo up; tr a-z A-Z <&2")
+    user.expect("up")
+    user.type("onx\x7fe\ntwo\n\x04")
+    user.expect("clean")
+    assert b"ONE\r\nTWO\r\n" in user.screen and user.screen.count(b"two") == 1
+
+
+def test_keys_stay_on_the_real_terminal_for_a_program_that_reads_its_input_late(terminal):
+    code = """import os, select, time, tty
+tty.setcbreak(1); os.write(1, b'up'); select.select([0], [], []); time.sleep(0.3); print('got', os.read(0, 1))"""
+    user = terminal(*RUN, *python(code))
+    user.expect("up")
+    user.type("q")
+    user.expect("got b'q'")
+
+
+@pytest.mark.parametrize(
+    ("tool", "script", "keys"),
+    [
+        ("less", "seq 1000 | LESS= less", "q"),
+        ("more", "seq 1000 | more", "q"),
+        ("vim", "seq 1000 | vim -u NONE -i NONE -n -", ":q!\r"),
+    ],
+)
+def test_a_pager_can_be_left_and_restores_the_terminal(terminal, tool, script, keys):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    user = terminal("sh", "-c", 'stty -g; "$@"; stty -g; echo over', "sh", *RUN, "sh", "-c", script)
+    user.expect("\n27")
+    user.expect({"less": ":", "more": "More", "vim": "28"}[tool])
+    user.type(keys)
+    user.expect("over")
+    lines = user.screen.splitlines()
+    assert lines[0] == lines[-2] and b"clean" in user.screen
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs a shell with job control")
+def test_a_shell_inside_has_job_control(terminal):
+    user = terminal(*RUN, "bash", "--norc", "--noprofile", "+o", "history", "-i")
+    user.expect("ready> ")
+    user.type("sh -c 'echo U\"\"P; exec sleep 100'\n")
+    user.expect("UP")
+    user.type("\x1a")
+    user.expect("Stopped")
+    assert b"no job control" not in user.screen
+    user.type("kill -9 %1; exit\nexit\n")

@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 from contextlib import suppress
@@ -64,11 +65,11 @@ def run(
     if sys.platform != "linux":
         raise InputError("`run` works only on Linux", fix="save the program's output and give it to `explain`")
     from firstfault.commands.run import record
-    from firstfault.watch.own_process import adopt_orphans, end_like, undo_locale_coercion
+    from firstfault.watch.own_process import end_like, take_over_process, undo_locale_coercion
     from firstfault.watch.settings import Settings
 
     undo_locale_coercion()
-    adopt_orphans()
+    take_over_process()
     _warn_of_dispatcher(command)
     settings = Settings(
         guard=guard,
@@ -95,17 +96,24 @@ def _warn_of_dispatcher(command: list[str]) -> None:
 
 def _tell_early(verdict: Verdict) -> None:
     from firstfault.report.terminal import show
+    from firstfault.watch.output_files import own_words
 
-    _say("")
-    _say("firstfault: the program is still running after this fault; the whole verdict will follow at its end")
-    show(verdict, sys.stderr)
+    text = io.StringIO()
+    show(verdict, text)
+    with own_words():
+        _say("")
+        _say("firstfault: the program is still running after this fault; the whole verdict will follow at its end")
+        if os.isatty(2):
+            show(verdict, sys.stderr)
+        else:
+            print(text.getvalue(), end="", file=sys.stderr, flush=True)
 
 
 def _report(saved: "SavedRun", reports: Reports, *, keep: bool) -> int:
     """Returns the exit status. Nothing that fails here may replace the program's own."""
     from firstfault.commands.run import conclude
 
-    status = saved.exit_status or 0
+    status = saved.exit_status or int(saved.write_error is not None)
     try:
         verdict = conclude(saved, keep=keep)
         status = status or int(verdict.outcome is Outcome.FAULT)

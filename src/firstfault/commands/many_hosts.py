@@ -43,7 +43,7 @@ def judge_attempt(attempt: Attempt, gaps: Sequence[str], more: Findings | None =
 
     # A status of 0 speaks for the runs alone, and not for what else the other evidence covers.
     unknown = more or any(run.exit_status is None for run in runs)
-    verdict = judge(findings, failed[0].exit_status if failed else None if unknown else 0)
+    verdict = judge(findings, status_of(failed[0]) if failed else None if unknown else 0)
     if verdict.fault:
         _add_evidence(verdict, verdict.fault, findings.events, attempt, clocks)
         verdict.evidence += [Note(text, "missing") for text in missing]

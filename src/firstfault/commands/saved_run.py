@@ -18,7 +18,7 @@ from firstfault.watch.folder import SavedRun
 from firstfault.watch.shared_files import overwritten_by_two_ranks
 from firstfault.watch.transcript import Arrivals, last_line, output_files
 from firstfault.watch.tree import Tree
-from firstfault.watch.unhooked import unwatched_programs
+from firstfault.watch.unhooked import own_up_to_loader_errors, unwatched_programs
 
 
 def judge_run(run: SavedRun) -> Verdict:
@@ -44,14 +44,15 @@ def judge_run(run: SavedRun) -> Verdict:
 
 def status_of(run: SavedRun) -> int | None:
     """The exit status, as far as it is a sign of a fault."""
-    return 0 if cut_short(run) else run.exit_status
+    return 0 if cut_short(run) else run.hidden_status or run.exit_status
 
 
 def findings_of(run: SavedRun, tree: Tree, output: Findings) -> Findings:
     findings = Findings(gaps=list(run.gaps))
+    findings.extend(unwatched_programs(run, tree))
     findings.extend(recorded_findings(run))
     findings.extend(output)
-    findings.extend(unwatched_programs(run, tree))
+    own_up_to_loader_errors(findings)
     findings.extend(_or_gap("the kernel log", partial(_kernel_lines, run, tree, findings)))
     findings.warnings += overwritten_by_two_ranks(run, tree)
     findings.not_checked += run.not_checked
@@ -59,6 +60,10 @@ def findings_of(run: SavedRun, tree: Tree, output: Findings) -> Findings:
         processes = counted(count, "ended process", "ended processes")
         findings.not_checked.append(f"the recordings of {processes}, removed to keep the folder small")
     add_endings(run, tree, findings)
+    if tree.exits or tree.deaths:
+        from firstfault.watch.hidden_failures import add_hidden_failure
+
+        add_hidden_failure(run, tree, findings, scan)
     for event in findings.events:
         event.time_error = OWN_CLOCK_ERROR
     return findings

@@ -19,6 +19,7 @@ from firstfault.watch.mirror import Mirror
 from firstfault.watch.program import Program, Stdin
 from firstfault.watch.pruning import remove_expired
 from firstfault.watch.settings import Arming, Settings
+from firstfault.watch.signals import signal_number
 from firstfault.watch.transcript import Transcript
 from firstfault.watch.trimming import trim
 
@@ -83,7 +84,7 @@ def _save(run: SavedRun, mirror: Mirror | None) -> None:
 def raise_signals(run: SavedRun) -> None:
     """Give the calling program the signals that were held back from it, so that Ctrl-C stops it too."""
     for name in run.signals:
-        signal.raise_signal(signal.Signals[name])
+        signal.raise_signal(signal_number(name))
 
 
 def _check(command: Sequence[str], settings: Settings) -> None:

@@ -12,6 +12,7 @@ _RIGHT_FORMS = {
     "ssh": "ssh HOST firstfault run -- PROGRAM",
     "kubectl": "kubectl exec POD -- firstfault run -- PROGRAM",
     **{name: f"{name} {_IN_A_CONTAINER}" for name in ("docker", "podman", "nerdctl")},
+    **{name: f"{name} exec [OPTIONS] IMAGE firstfault run -- PROGRAM" for name in ("apptainer", "singularity")},
     **dict.fromkeys(("sbatch", "qsub", "bsub"), f"{_RUN} DIR -- PROGRAM    # in the job's script"),
     **dict.fromkeys(("su", "runuser", "gosu"), "firstfault run -- PROGRAM    # as the command that it starts"),
 }

@@ -34,6 +34,10 @@ _KILLS = {
     15: "SIGTERM",
     24: "SIGXCPU",
     25: "SIGXFSZ",
+    26: "SIGVTALRM",
+    27: "SIGPROF",
+    29: "SIGIO",
+    30: "SIGPWR",
 }
 _SIGINT, _SIGKILL, _SIGPIPE = 2, 9, 13
 _TERMINATIONS = (15, 1, 24)
@@ -90,7 +94,7 @@ def add_endings(run: SavedRun, tree: Tree, findings: Findings) -> None:
     if run.outlived:
         findings.warnings.append(Note("the program left processes running, and what they did later is not checked"))
     if run.write_error:
-        findings.warnings.append(Note(f"some of the program's output could not be written: {run.write_error}"))
+        findings.gaps.insert(0, f"some of the program's output could not be written: {run.write_error}")
 
 
 def crashes_of_device_users(tree: Tree, known: list[Event]) -> list[Event]:

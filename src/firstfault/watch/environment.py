@@ -11,8 +11,9 @@ from firstfault import _native
 from firstfault.watch.folder import SavedRun, own_folders
 from firstfault.watch.settings import Arming, Settings
 
-_RECORDER = "libfirstfault.so"
+RECORDER = "libfirstfault.so"
 _STARTUP = Path(__file__).with_name("startup")
+_OWN_HOOKS = (_STARTUP / "after_import.py", _STARTUP / "at_exit.py")
 _CHANGES = "FIRSTFAULT_CHANGES"  # {name: [the user's value, ours]}, for a run inside this one to undo
 
 
@@ -38,7 +39,7 @@ def watched_environment(run: SavedRun, base: Mapping[str, str], armings: Iterabl
     environment["FIRSTFAULT_RUN"] = str(run.path)
     try:
         if hooks:
-            environment["FIRSTFAULT_PYTHON_HOOKS"] = "\n".join(map(str, [_STARTUP / "after_import.py", *hooks]))
+            environment["FIRSTFAULT_PYTHON_HOOKS"] = "\n".join(map(str, [*_OWN_HOOKS, *hooks]))
             environment["FIRSTFAULT_PYTHON_STARTUP"] = startup = _listable(_STARTUP, separators=":")
             _put_first(environment, "PYTHONPATH", startup)
         preload_recorder(environment)
@@ -56,7 +57,7 @@ def _asked(settings: Settings) -> dict[str, str]:
 
 def preload_recorder(environment: dict[str, str]) -> None:
     """With no run folder named, it records nothing."""
-    _put_first(environment, "LD_PRELOAD", _listable(_native.library(_RECORDER), separators=": $"))
+    _put_first(environment, "LD_PRELOAD", _listable(_native.library(RECORDER), separators=": $"))
     # AddressSanitizer refuses to start behind a preloaded library, in case that one replaces malloc. Ours does not.
     _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
 

@@ -85,6 +85,7 @@ class Manifest(Struct, kw_only=True):
 
 class SavedRun(Manifest, kw_only=True):
     path: Path  # absolute
+    hidden_status: int | None = None  # of a failure that a shell did not pass on; worked out, and not saved
 
     def save(self) -> None:
         """Write the manifest. A failure becomes a gap."""

@@ -7,8 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from firstfault.watch.tree import SHELLS
+
 _PR_SET_DUMPABLE = 4
 _reaps_all = False
+_is_command_line = False
 
 
 def undo_locale_coercion() -> None:
@@ -21,10 +24,30 @@ def undo_locale_coercion() -> None:
                 os.environb[b"LC_CTYPE"] = entry.partition(b"=")[2]
 
 
-def adopt_orphans() -> None:
-    """For the command line. As a container's process 1 it inherits every orphan, and must reap them."""
-    global _reaps_all
-    _reaps_all = os.getpid() == 1
+def take_over_process() -> None:
+    """For `firstfault run`, whose process does nothing else: every signal that it gets is meant for the program.
+
+    As a container's process 1 it also inherits every orphan, and must reap them.
+    """
+    global _is_command_line, _reaps_all
+    _is_command_line, _reaps_all = True, os.getpid() == 1
+
+
+def is_taken_over() -> bool:
+    return _is_command_line
+
+
+def ignored_at_start() -> set[int]:
+    """The signals that the program would have inherited as ignored."""
+    hidden = {signal.SIGPIPE, signal.SIGXFSZ}
+    ignored = {int(number) for number in signal.valid_signals() - hidden if signal.getsignal(number) is signal.SIG_IGN}
+    # Python ignores those two before any code of ours runs. A shell hands on its own setting, so that can be read.
+    with suppress(OSError, KeyError):
+        lines = Path(f"/proc/{os.getppid()}/status").read_text(errors="replace").splitlines()
+        parent = dict(line.partition(":\t")[::2] for line in lines)
+        if Path(f"/proc/{os.getppid()}/exe").readlink().name in SHELLS:
+            ignored |= {number for number in hidden if int(parent["SigIgn"], 16) >> (number - 1) & 1}
+    return ignored
 
 
 def wait_for(pid: int) -> int:

@@ -14,9 +14,9 @@ from typing import IO, NamedTuple
 
 from firstfault.model.errors import InputError
 from firstfault.watch.folder import SavedRun
-from firstfault.watch.own_process import wait_for
-from firstfault.watch.relay import STDERR, STDOUT, Channel, open_channels
-from firstfault.watch.signals import Forwarder
+from firstfault.watch.outputs import STDERR, STDOUT, Outputs
+from firstfault.watch.own_process import is_taken_over, wait_for
+from firstfault.watch.signals import HARMLESS, STOPS, Caught, CommandLineForwarder, LibraryForwarder
 from firstfault.watch.threads import in_background
 from firstfault.watch.transcript import Transcript
 
@@ -24,11 +24,6 @@ _TICK_SECONDS = 0.2
 _LAST_WORDS_SECONDS = 0.05  # to carry what a stopping program wrote, such as the codes that restore the screen
 
 Stdin = int | IO[bytes] | None
-
-
-class _Caught(NamedTuple):
-    number: int
-    time: float
 
 
 class _Stopped(NamedTuple):
@@ -44,11 +39,9 @@ class Program:
 
     def __init__(self, run: SavedRun, transcript: Transcript, *, silent: bool) -> None:
         self._run = run
-        self._transcript = transcript
-        self._news: queue.SimpleQueue[_Caught | _Stopped | _Ended] = queue.SimpleQueue()
-        self._outputs = open_channels(transcript, silent=silent)
-        self._channels: list[Channel] = list(dict.fromkeys(self._outputs.values()))
-        self._forwarder = Forwarder(lambda number: self._news.put(_Caught(number, time.time())))
+        self._news: queue.SimpleQueue[Caught | _Stopped | _Ended] = queue.SimpleQueue()
+        self._outputs = Outputs(run, transcript, silent=silent)
+        self._forwarder = (CommandLineForwarder if is_taken_over() else LibraryForwarder)(self._news.put)
         self._asked_to_stop = False
 
     def run(
@@ -58,8 +51,8 @@ class Program:
             try:
                 process = self._start(environment, stdin)
             finally:
-                for channel in self._channels:
-                    channel.start()
+                self._outputs.start()
+                self._forwarder.start()
             self._run.pid = process.pid
             in_background(lambda: self._report_changes(process.pid))
             try:
@@ -73,13 +66,19 @@ class Program:
                 self._run.ended = time.time()
         finally:
             self._forwarder.close()
+            self._note_late_signals()
             self._finish_output()
 
     def _start(self, environment: Mapping[str, str], stdin: Stdin) -> "subprocess.Popen[bytes]":
         def start(command: list[str]) -> "subprocess.Popen[bytes]":
-            stdout, stderr = (self._outputs[n].theirs if n in self._outputs else None for n in (STDOUT, STDERR))
             return subprocess.Popen(
-                command, stdin=stdin, stdout=stdout, stderr=stderr, env=environment, close_fds=False
+                command,
+                stdin=stdin,
+                stdout=self._outputs.for_program(STDOUT),
+                stderr=self._outputs.for_program(STDERR),
+                env={**environment, **self._outputs.variables()},
+                close_fds=False,
+                preexec_fn=self._forwarder.prepare_child,
             )
 
         name, *arguments = self._run.command
@@ -109,9 +108,8 @@ class Program:
                 news = None
             self._follow_terminal(pid)
             if isinstance(news, _Ended):
-                self._note_late_signals()
                 return news.status
-            if isinstance(news, _Caught):
+            if isinstance(news, Caught):
                 self._pass_on(news, pid)
             elif isinstance(news, _Stopped):
                 self._stop_too(news.number, pid)
@@ -120,34 +118,34 @@ class Program:
                 self._kill_tree(pid)
 
     def _follow_terminal(self, pid: int) -> None:
-        resized = [channel.was_resized() for channel in self._channels]
-        if any(resized):
+        if self._outputs.was_resized():
             # The program may have asked for the size before the stand-in had it.
             with suppress(OSError):
                 os.killpg(os.getpgid(pid), signal.SIGWINCH)
 
-    def _pass_on(self, caught: _Caught, pid: int) -> None:
-        if caught.number != signal.SIGWINCH:
-            self._asked_to_stop = caught.number == signal.SIGTSTP
-            self._note(caught)
-            self._forwarder.forward(caught.number, pid)
+    def _pass_on(self, caught: Caught, pid: int) -> None:
+        if caught.number in STOPS or caught.number == signal.SIGCONT:
+            self._asked_to_stop = caught.number in STOPS
+        self._note(caught)
+        self._forwarder.forward(caught, pid)
 
-    def _note(self, caught: _Caught) -> None:
-        if caught.number not in (signal.SIGWINCH, signal.SIGTSTP):
-            self._run.signals[signal.Signals(caught.number).name] = caught.time
+    def _note(self, caught: Caught) -> None:
+        if caught.number not in HARMLESS:
+            self._run.signals[caught.name] = caught.time
 
     def _note_late_signals(self) -> None:
         """A Ctrl-C can end the program before we have heard of it ourselves."""
         while not self._news.empty():
-            if isinstance(news := self._news.get(), _Caught):
+            if isinstance(news := self._news.get(), Caught):
                 self._note(news)
 
     def _stop_too(self, number: int, pid: int) -> None:
         # Whoever pauses the program alone with SIGSTOP will continue it alone, and would leave us stopped.
-        if number == signal.SIGTSTP or self._asked_to_stop:
+        if number in STOPS or self._asked_to_stop:
             self._asked_to_stop = False
             time.sleep(_LAST_WORDS_SECONDS)
-            self._forwarder.stop_with(pid)
+            if _is_stopped(pid):  # or the job has been continued already, and nobody would wake us
+                self._forwarder.stop_with(pid, number if number in STOPS else signal.SIGTSTP)
 
     def _kill_tree(self, pid: int) -> None:
         from firstfault.watch.kill_tree import kill_tree
@@ -155,22 +153,17 @@ class Program:
         kill_tree(pid, self._run.path)
 
     def _finish_output(self) -> None:
-        for channel in self._channels:
-            channel.program_ended()
         try:
-            for channel in self._channels:
-                channel.finish()
+            self._outputs.wait()
         except KeyboardInterrupt:  # while a slow reader holds up the last of the output
-            self._note(_Caught(signal.SIGINT, time.time()))
-        self._transcript.close()
-        run = self._run
-        run.outlived = any(channel.outlived for channel in self._channels)
-        run.reader_left = any(channel.reader_left for channel in self._channels)
-        run.write_error = next((channel.write_error for channel in self._channels if channel.write_error), None)
-        run.ends_mid_line = STDERR in self._outputs and self._outputs[STDERR].ends_mid_line
-        run.lines_left_out = self._transcript.lines_left_out
-        if self._transcript.failure:
-            run.gaps.append(f"the program's output could not all be kept: {self._transcript.failure}")
+            self._note(Caught(signal.SIGINT, time.time()))
+        self._outputs.close()
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"T"
+    return True
 
 
 def _is_text(path: Path) -> bool:

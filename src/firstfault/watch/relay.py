@@ -13,9 +13,8 @@ from firstfault.watch.terminal import StandIn
 from firstfault.watch.threads import in_background
 from firstfault.watch.transcript import Transcript
 
-STDOUT, STDERR = 1, 2
 _READ_BYTES = 1 << 16
-_GRACE_SECONDS = 0.3  # for a `tee` or a worker that ends just after the program
+GRACE_SECONDS = 0.3  # for a `tee` or a worker that ends just after the program
 _MOST_BYTES_AFTER_THE_END = 1 << 20  # as much as a pipe can hold
 _READER_GONE = (errno.EPIPE, errno.ECONNRESET)
 
@@ -32,14 +31,12 @@ class Channel:
         self.reader_left = False
         self.write_error: str | None = None
         self.ends_mid_line = False
-        self._resized = False
         self._transcript = transcript
-        self._stand_in = _stand_in_for(destination)
-        self._ours, self.theirs = (self._stand_in.ours, self._stand_in.theirs) if self._stand_in else os.pipe()
+        self.stand_in = _stand_in_for(destination)
+        self._ours, self.theirs = (self.stand_in.ours, self.stand_in.theirs) if self.stand_in else os.pipe()
         self._end_notice, self._end_notifier = os.pipe()
         self._understudy: subprocess.Popen[bytes] | None = None
         self._thread: threading.Thread | None = None
-        self._open = threading.Lock()  # held while `_ours` is used from outside the thread, or closed
 
     def start(self) -> None:
         """Call once the program holds its end, or has failed to start."""
@@ -55,20 +52,8 @@ class Channel:
                 start_new_session=True,
             )
         self._thread = in_background(self._carry)
-
-    def follow_terminal(self) -> None:
-        """Keep the stand-in and the real terminal alike."""
-        with self._open:
-            if self._stand_in:
-                self._stand_in.pass_on_modes()
-                self._resized |= self._stand_in.follow_size()
-
-    def was_resized(self) -> bool:
-        """Since the last time that this was asked."""
-        self.follow_terminal()
-        with self._open:
-            resized, self._resized = self._resized, False
-        return resized
+        if self.stand_in:
+            self.stand_in.start()
 
     def program_ended(self) -> None:
         os.close(self._end_notifier)
@@ -84,10 +69,9 @@ class Channel:
             held = self._carry_to_the_end()
             self.outlived = held
         finally:
-            self.follow_terminal()
-            with self._open:
-                self._stand_in = None
-                os.close(self._ours)
+            if self.stand_in:
+                self.stand_in.close()
+            os.close(self._ours)
             self._release_understudy(needed=held)
 
     def _carry_to_the_end(self) -> bool:
@@ -95,11 +79,16 @@ class Channel:
         watched = select.poll()
         watched.register(self._ours, select.POLLIN)
         watched.register(self._end_notice, select.POLLIN)
-        while self._end_notice not in dict(watched.poll()):
-            if not self._carry_some():
+        if self.destination is not None:
+            watched.register(self.destination, 0)  # to hear at once that its reader has gone
+        while self._end_notice not in (ready := dict(watched.poll())):
+            self.reader_left = self.destination in ready
+            if (self._ours in ready and not self._carry_some()) or self.reader_left:
                 return False
+        if self.destination is not None:
+            watched.unregister(self.destination)
         watched.unregister(self._end_notice)
-        deadline, allowance = time.monotonic() + _GRACE_SECONDS, _MOST_BYTES_AFTER_THE_END
+        deadline, allowance = time.monotonic() + GRACE_SECONDS, _MOST_BYTES_AFTER_THE_END
         while watched.poll(max(0, deadline - time.monotonic()) * 1000):
             if not (carried := self._carry_some()):
                 return False
@@ -115,9 +104,9 @@ class Channel:
         except OSError:  # how a pseudo-terminal ends
             return 0
         if data:
+            data = self.stand_in.as_written(data) if self.stand_in else data
             self.ends_mid_line = not data.endswith(b"\n")
             self._transcript.add(self._ours, data)
-            self.follow_terminal()
             self._deliver(data)
         return 0 if self.reader_left else len(data)
 
@@ -128,8 +117,9 @@ class Channel:
             except BlockingIOError:
                 select.select([], [self.destination], [])
             except OSError as error:
-                # Closing our end gives the program its SIGPIPE. Other errors cannot be passed back.
-                if error.errno in _READER_GONE:
+                # Closing our end gives the program its SIGPIPE, or a terminal's EIO. For a full disk that would be
+                # the death of a program that lives through it alone.
+                if error.errno in _READER_GONE or (self.stand_in and error.errno == errno.EIO):
                     self.reader_left = True
                 else:
                     self.write_error = error.strerror
@@ -151,21 +141,3 @@ def _stand_in_for(destination: int | None) -> StandIn | None:
         with suppress(OSError, termios.error):  # a container may have no pseudo-terminals to give
             return StandIn(destination)
     return None
-
-
-def open_channels(transcript: Transcript, *, silent: bool) -> dict[int, Channel]:
-    """A channel for each of the program's open output descriptors.
-
-    Two that lead to the same place share a channel, which keeps their order exactly.
-    """
-    if silent:
-        return dict.fromkeys((STDOUT, STDERR), Channel(None, transcript))
-    places = {}
-    for descriptor in (STDOUT, STDERR):
-        with suppress(OSError):
-            if os.get_inheritable(descriptor):  # if not, it was closed at our start and is now some file of ours
-                status = os.fstat(descriptor)
-                places[descriptor] = (status.st_dev, status.st_ino)
-    if len(places) == 2 and places[STDOUT] == places[STDERR]:
-        return dict.fromkeys(places, Channel(STDOUT, transcript))
-    return {descriptor: Channel(descriptor, transcript) for descriptor in places}

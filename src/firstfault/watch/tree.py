@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+SHELLS = ("sh", "bash", "dash", "zsh", "ash", "ksh", "csh", "tcsh")
+
 
 class Entry(NamedTuple):
     time: float  # Unix seconds
@@ -27,7 +29,7 @@ class Tree:
 
     @cached_property
     def starts(self) -> list[Entry]:
-        """The programs that the recorder arrived in, by name."""
+        """The programs that the recorder arrived in, by name. For Python, `detail` has the first of its arguments."""
         return self._read("starts")
 
     @cached_property
@@ -39,6 +41,21 @@ class Tree:
     def deaths(self) -> list[Entry]:
         """Children that a signal ended: its number, and the name of the parent."""
         return self._read("deaths")
+
+    @cached_property
+    def exits(self) -> list[Entry]:
+        """Children that exited with an error: the status, and the name of the parent."""
+        return self._read("exits")
+
+    @cached_property
+    def kills(self) -> list[Entry]:
+        """Processes that another of the job told to end, and the signal. A `pid` of 0 is some process group."""
+        return self._read("kills")
+
+    @cached_property
+    def python_exits(self) -> list[Entry]:
+        """From startup/at_exit.py: whether a framework was imported, and an unhandled exception and its traceback."""
+        return self._read("python")
 
     @cached_property
     def overwrites(self) -> list[Entry]:

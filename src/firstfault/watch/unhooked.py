@@ -5,11 +5,13 @@ from enum import IntEnum
 from pathlib import PurePosixPath
 
 from firstfault.model.event import Findings
-from firstfault.model.fault import Step
+from firstfault.model.fault import Note, Step
 from firstfault.model.wording import first_few
 from firstfault.watch.dispatchers import dispatcher_of, is_dispatcher, right_form
+from firstfault.watch.environment import RECORDER
 from firstfault.watch.folder import SavedRun
-from firstfault.watch.tree import Entry, Tree
+from firstfault.watch.python_command import python_command
+from firstfault.watch.tree import SHELLS, Entry, Tree
 
 
 class _Obstacle(IntEnum):
@@ -50,9 +52,13 @@ _HELPERS = """
 _HELPER = re.compile(
     rf"(.+-(gnu|linux)-)?({'|'.join(map(re.escape, _HELPERS.split()))})([-.](\d.*|bfd|gold|lld|real))?"
 )
-_SHELLS = ("sh", "bash", "dash", "zsh")
 _LOADER_GAVE_UP = 127  # the status when a library is missing, before any hook could run
 _MOST_NAMED = 3
+_ISOLATING_FLAGS = frozenset({"-I", "-E", "-S"})
+# As the loaders of glibc and musl put it.
+_LOADER_COMPLAINT = re.compile(
+    rf"(required by|relocation error:|symbol lookup error:|Error relocating|shared libraries:) \S*{re.escape(RECORDER)}"
+)
 
 
 def unwatched_programs(run: SavedRun, tree: Tree) -> Findings:
@@ -78,11 +84,36 @@ def unwatched_programs(run: SavedRun, tree: Tree) -> Findings:
     for note in sorted(run.path.glob("python-hooks/*")):
         text = f"the Python hook {note.stem} did not load: {note.read_text(errors='replace')}"
         (findings.gaps if note.suffix == ".failed" else findings.not_checked).append(text)
+    _add_isolated_pythons(run, tree, findings)
     return findings
 
 
+def own_up_to_loader_errors(findings: Findings) -> None:
+    """Turn a loader's complaint about the recorder from the program's fault into a gap of ours."""
+    for event in list(findings.events):
+        if event.fault.log and _LOADER_COMPLAINT.search(line := event.fault.log.text or ""):
+            findings.events.remove(event)
+            findings.gaps.insert(0, f"firstfault's recorder could not be loaded, and that stopped a program: {line}")
+            findings.next_steps.append(Step("Install firstfault where that program runs, and start it there."))
+
+
+def _add_isolated_pythons(run: SavedRun, tree: Tree, findings: Findings) -> None:
+    """These flags make Python ignore PYTHONPATH or sitecustomize. Tools use them for their own small helpers too."""
+    for start in tree.starts:
+        if (command := python_command(start)) and (flags := " ".join(sorted(command.flags & _ISOLATING_FLAGS))):
+            text = f"the PyTorch checks did not load into {start.name}, which was started with {flags}"
+            is_the_job = start.pid == run.pid or start.pid in tree.device_users
+            was_asked = run.settings.numerics or run.settings.against
+            if was_asked and (is_the_job or not any(entry.number for entry in tree.python_exits)):
+                findings.gaps.append(text)
+                findings.next_steps.append(Step(f"Start Python without {flags}."))
+            elif text not in findings.not_checked:
+                findings.not_checked.append(text)
+                findings.warnings += [Note(text)] if is_the_job else []
+
+
 def _candidates(run: SavedRun, tree: Tree) -> list[Entry]:
-    entries = [entry for entry in tree.unhooked if entry.number in _WHY_AND_FIX and not _is_helper(entry)]
+    entries = [entry for entry in tree.unhooked if entry.number in _WHY_AND_FIX and not is_helper(entry)]
     # A gap of the watcher's has said already why nothing was recorded.
     if run.pid is not None and not run.gaps and run.exit_status != _LOADER_GAVE_UP:
         entries.insert(0, Entry(0, run.pid, 0, None, _Obstacle.UNKNOWN, run.command[0], ""))
@@ -96,12 +127,12 @@ def _followed_through(entry: Entry, tree: Tree) -> bool:
     return max(tree.last_start.get(entry.pid, -1), tree.last_child_start.get(entry.pid, -1)) >= entry.time
 
 
-def _is_helper(entry: Entry) -> bool:
-    if entry.name not in _SHELLS or not entry.detail:
+def is_helper(entry: Entry) -> bool:
+    if entry.name not in SHELLS or not entry.detail:
         return bool(_HELPER.fullmatch(entry.name))
     commands = (command.split() for command in re.split(r"[;|\n`(]|(?<!>)&", entry.detail))
     return all(_HELPER.fullmatch(PurePosixPath(words[0]).name) for words in commands if words)
 
 
 def _shown(entry: Entry) -> str:
-    return f"`{entry.detail[:60]}`" if entry.name in _SHELLS and entry.detail else entry.text
+    return f"`{entry.detail[:60]}`" if entry.name in SHELLS and entry.detail else entry.text

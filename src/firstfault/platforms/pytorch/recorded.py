@@ -8,9 +8,9 @@ from firstfault.watch.tree import Tree
 
 def read(run: SavedRun) -> Findings:
     if not (run.path / FOLDER).is_dir():
-        gaps = ["--against cpu checked nothing: no process imported torch"] if run.settings.against else []
+        gaps = ["--against cpu checked nothing: no process was seen to import torch"] if run.settings.against else []
         if run.settings.numerics and not Tree(run.path).device_users:
-            gaps.append("--numerics checked nothing: no process imported torch or used a GPU")
+            gaps.append("--numerics checked nothing: no process was seen to import torch or use a GPU")
         return Findings(gaps=gaps)
     from firstfault.platforms.pytorch import coverage, non_finite
     from firstfault.platforms.pytorch.records import load
