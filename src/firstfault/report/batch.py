@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from firstfault.model.batch import Batch, Factor, Judged, Rate
 from firstfault.model.cause import Outcome
@@ -12,6 +13,7 @@ from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.report.as_json import as_builtins
+from firstfault.report.masking import without_secrets
 from firstfault.report.text import inert
 
 _MOST_KINDS = 10
@@ -30,7 +32,9 @@ def as_text(batch: Batch) -> str:
 
 
 def as_verdict(batch: Batch) -> Verdict:
-    """The same overview, for the reports that take one verdict. Its outcome is the worst of the jobs'."""
+    """The same overview, for the page and the Markdown. Its outcome is the worst of the jobs'."""
+    # Before summaries are cut and values parted from their names. The few jobs that are quoted are masked later.
+    batch = replace(without_secrets(replace(batch, jobs=[])), jobs=batch.jobs)
     worst = next(each for each in (Outcome.FAULT, Outcome.INCONCLUSIVE, Outcome.CLEAN) if each in batch.outcomes)
     notes = [Note(heading, "jobs", lines=list(section)) for heading, section in _sections(batch)]
     return Verdict(outcome=worst, summary=_headline(batch), evidence=notes)
@@ -133,7 +137,8 @@ def as_csv(jobs: Sequence[Judged], fields: Sequence[str]) -> bytes:
         verdict, fault = job.verdict, job.verdict.fault
         place = (fault.log.file, fault.log.line) if fault and fault.log else (None, None)
         cells = [job.job, verdict.outcome, *(getattr(fault, name, None) for name in _FAULT_COLUMNS), verdict.summary]
-        writer.writerow(map(_cell, [*cells, *place, *map(job.fields.get, fields)]))
+        cells, values = without_secrets(([*cells, *place], job.fields))
+        writer.writerow(map(_cell, [*cells, *map(values.get, fields)]))
     return table.getvalue().encode("utf-8-sig")  # the mark tells Excel the encoding
 
 

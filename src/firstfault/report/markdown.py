@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 from firstfault.model.fault import Fault
 from firstfault.model.verdict import Verdict
+from firstfault.report.masking import without_secrets
 from firstfault.report.rows import Row, level, pointers, rows, whereabouts
-from firstfault.report.text import shareable
+from firstfault.report.text import bounded
 
 _MOST_NOTES, _MOST_LINES = 10, 40
 _LONGEST = 60_000  # characters; GitHub takes 65,536 in an issue
@@ -17,6 +18,7 @@ _WORD = re.compile(r"(?<!\S)`[^`]+`(?![^\s,.;:)])|\S+<<<.*\)$|\S+")  # code and 
 
 
 def as_markdown(verdict: Verdict) -> str:
+    verdict = without_secrets(verdict)
     fault = verdict.fault
     grade = f" *({fault.certainty})*" if fault else ""
     blocks = [f"### `{level(verdict)}` {_prose(verdict.summary)}{grade}", *(_place(fault) if fault else ())]
@@ -59,13 +61,13 @@ def _item(start: str, row: Row, indent: str) -> str:
 
 
 def _fenced(lines: Sequence[str], indent: str = "", language: str = "text") -> str:
-    shown = [*map(shareable, lines[:_MOST_LINES]), *["..."] * (len(lines) > _MOST_LINES)]
+    shown = [*map(bounded, lines[:_MOST_LINES]), *["..."] * (len(lines) > _MOST_LINES)]
     fence = _backticks("".join(shown), 3)
     return "\n".join(indent + line for line in (fence + language, *shown, fence))
 
 
 def _prose(text: str) -> str:
-    return _WORD.sub(lambda word: _as_text(word[0]), " ".join(shareable(text).split()))
+    return _WORD.sub(lambda word: _as_text(word[0]), " ".join(bounded(text).split()))
 
 
 def _as_text(word: str) -> str:

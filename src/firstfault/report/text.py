@@ -4,12 +4,6 @@ import re
 
 # Control characters could drive the terminal, and direction overrides could reorder a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_CREDENTIAL = re.compile(
-    r"""( (?:token|secret|passw(?:or)?d|(?:api|access|private|secret)[_-]?key) ['"]? (?:=|:\ ) ['"]? (?=[^\s'"]{8})
-        | --[a-z-]{0,20}(?:token|secret|password|api-key)\ (?!-)
-        | \bBearer\ ) [^\s'"]+""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _LONGEST_SHARED = 2000  # characters
 
 
@@ -23,7 +17,6 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], encodable(text).expandtabs(4))
 
 
-def shareable(text: str) -> str:
-    """For a report that leaves the machine: inert, of bounded length, and without what looks like a credential."""
-    masked = _CREDENTIAL.sub(r"\1***", text[:_LONGEST_SHARED])
-    return inert(masked) + "..." * (len(text) > _LONGEST_SHARED)
+def bounded(text: str) -> str:
+    """Return the text inert, and cut to the length that the page and the Markdown allow."""
+    return inert(text[:_LONGEST_SHARED]) + ("..." if len(text) > _LONGEST_SHARED else "")

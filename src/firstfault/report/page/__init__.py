@@ -10,6 +10,7 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from firstfault.model.verdict import Verdict
+from firstfault.report.masking import without_secrets
 from firstfault.report.page.canvas import Figure
 from firstfault.report.page.heat_map import heat_map
 from firstfault.report.page.losses import loss_history
@@ -17,19 +18,20 @@ from firstfault.report.page.memory import overrun
 from firstfault.report.page.timeline import rank_timeline
 from firstfault.report.page.trials import rate_charts, trial_matrix
 from firstfault.report.rows import level, pointers, rows, short, whereabouts
-from firstfault.report.text import shareable
+from firstfault.report.text import bounded
 
 _MOST_NOTES = 20
 
 
 def as_html(verdict: Verdict) -> bytes:
+    verdict = without_secrets(verdict)
     environment = Environment(
         loader=PackageLoader(__name__, ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: shareable(value) if type(value) is str else value,
+        finalize=lambda value: bounded(value) if type(value) is str else value,
     )
     fault, matrix = verdict.fault, verdict.trigger and trial_matrix(verdict.trigger)
     drawn = {"map", "matrix"} if matrix else {"map"}  # the drawings take the place of these notes' text

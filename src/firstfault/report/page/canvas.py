@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from firstfault.report.text import shareable
+from firstfault.report.text import bounded
 
 WIDTH = 900
 Scale = Callable[[float], float]
@@ -22,7 +22,7 @@ class Canvas:
         }
         element = SubElement(self._root, tag, {"class": style, **spelled})
         if tip:
-            SubElement(element, "title").text = shareable(tip)
+            SubElement(element, "title").text = bounded(tip)
         return element
 
     def box(self, x: float, y: float, width: float, height: float, style: str, tip: str | None = None) -> None:
@@ -33,7 +33,7 @@ class Canvas:
 
     def text(self, x: float, y: float, text: str, anchor: str = "middle", style: str = "dim", most: int = 110) -> None:
         """Centred on `y`, and cut to `most` characters."""
-        shown = shareable(text)
+        shown = bounded(text)
         element = self.shape("text", style, x=x, y=y + 4, text_anchor=anchor)
         element.text = shown if len(shown) <= most else shown[: most - 1] + "…"
 
