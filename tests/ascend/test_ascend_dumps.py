@@ -198,6 +198,14 @@ def test_the_capsule_is_whole_and_the_input_untouched(tmp_path):
     assert axis.read_bytes() == struct.pack("<q", 5)
 
 
+def test_a_capsule_that_the_user_edited_is_not_replaced(tmp_path):
+    bundle = write_bundle(tmp_path / "bundle")
+    case = Path(explain(bundle).reproducer.path, "test_single_op.py")
+    case.write_text("# mine")
+    (second,) = {explain(bundle).reproducer.path for _ in range(2)}
+    assert (case.read_text(), second) == ("# mine", f"{case.parent}-2")
+
+
 def test_no_capsule_is_written_without_the_kernel(tmp_path, state):
     bundle = write_bundle(tmp_path / "bundle")
     next(bundle.glob("*.o")).unlink()

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from firstfault import explain
+from firstfault.storage.private import write_private
 from firstfault.watch import pruning, trimming
 from firstfault.watch.folder import create_run
 from firstfault.watch.settings import Settings
@@ -119,7 +120,8 @@ def test_a_full_default_place_loses_its_oldest_runs_but_not_todays(state, monkey
     paths = []
     for days in (0, 0.5, 2, 3):
         run = create_run(["true"], Settings(), None)
-        (run.path / "output.log").write_bytes(os.urandom(1 << 20))
+        write_private(run.path / "output.log", os.urandom(1 << 20))
+        run.save()
         paths.append(aged(run, days))
     for megabytes, kept in ((3.5, 3), (0, 2)):
         monkeypatch.setattr(pruning, "MOST_BYTES", megabytes * 2**20)

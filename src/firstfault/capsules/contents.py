@@ -10,6 +10,7 @@ from firstfault.capsules.format import Capsule, CapturedBuffer
 from firstfault.comparison.number_types import dtype_named, float_format
 from firstfault.comparison.storage import Array
 from firstfault.model.errors import InputError
+from firstfault.storage.private import make_output_folder, open_private
 
 
 def values_in(file: Path, dtype: str | None) -> Array:
@@ -44,8 +45,7 @@ def _stems(capsule: Capsule) -> Iterator[tuple[CapturedBuffer, str]]:
 
 def make_export_folder(folder: Path) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        if not make_output_folder(folder):
             raise InputError(f"{folder} is not empty", fix="give --export a new or empty folder")
     except OSError as error:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
@@ -60,6 +60,7 @@ def export(capsule: Capsule, source: Path, folder: Path, stage: str) -> None:
         if values.dtype.isbuiltin == 2:  # .npy has no name for bfloat16 or the other types of ml-dtypes
             values = values.astype(np.float32 if float_format(values.dtype) else np.int8)
         try:
-            np.save(folder / f"{stem}.{stage}.npy", values)
+            with open_private(folder / f"{stem}.{stage}.npy") as file:
+                np.save(file, values)
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from error

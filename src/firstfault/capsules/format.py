@@ -11,6 +11,7 @@ from msgspec import Struct
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Argument, Dim3, Fault, Location
 from firstfault.model.wording import rounded_size
+from firstfault.storage.private import make_private
 
 MANIFEST = "capsule.json"
 SCRIPT = "replay.py"
@@ -91,7 +92,7 @@ class Capsule(Manifest, kw_only=True):
         draft = self.path / f"{MANIFEST}.new"
         draft.write_text(json.dumps({"format": _FORMAT, "version": _VERSION, **fields}, indent=1) + "\n")
         draft.replace(self.path / MANIFEST)
-        self.path.chmod(0o700)
+        make_private(self.path)
         return self
 
     def _list_files(self) -> None:

@@ -1,54 +1,72 @@
 """The options that choose the reports. A bad file is refused before the work, which may take hours."""
 
 import os
-from contextlib import suppress
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
 
 from firstfault.model.errors import InputError
+from firstfault.report.recognise import is_csv_report, is_html_report, is_json_report
 
 STANDARD_OUTPUT = "-"
+_LOG_SUFFIXES = (".log", ".out", ".err", ".stdout", ".stderr")
 
 
-class _Kind(NamedTuple):
+def is_open_stream(target: str) -> bool:
+    """Return whether the name stands for a file descriptor. The file behind it may be a log, so it is appended to."""
+    return bool(re.fullmatch(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+", target))
+
+
+class ReportKind(NamedTuple):
     flag: str
-    suffixes: tuple[str, ...]
-    mark: bytes  # near the start of a report that we wrote
+    is_report: Callable[[Path], bool]
 
     def check(self, context: typer.Context, target: str | None) -> str | None:
         if target is None:
             return None
+        target = STANDARD_OUTPUT if target == "/dev/stdout" else target
         place = target if target == STANDARD_OUTPUT else os.path.realpath(target)
         if (other := context.meta.setdefault(f"report in {place}", self.flag)) != self.flag and place != os.devnull:
             raise InputError(f"{other} and {self.flag} name the same file")
         if target != STANDARD_OUTPUT:
-            self._check_file(target)
+            self.check_file(target)
         return target
 
-    def _check_file(self, target: str) -> None:
+    def check_file(self, target: str) -> None:
+        """Refuse a file that cannot be written, or that holds anything but an earlier report of this kind."""
         path = Path(target)
-        if path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/", os.W_OK):
+        try:
+            if path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/", os.W_OK):
+                fix = "name a file in a folder that you can write to"
+                raise InputError(f"cannot write the report to {target}", fix=fix)
+            replaceable = is_open_stream(target) or self._may_replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write the report to {target}: {error.strerror}") from error
+        # `explain --json *.jsonl` must not cost the user a log, nor `run --json ./app 5` a program.
+        if not replaceable:
             raise InputError(
-                f"cannot write the report to {target}", fix="name a file in a folder that you can write to"
+                f"{self.flag} would overwrite {target}, which is not an earlier report",
+                fix=f"{self.flag} takes the name of the file to write: {self.flag} report.{self.flag[2:]}",
             )
-        # `explain --json a.log b.log` must not cost the user a log, nor `run --json ./app 5` a program.
-        if path.is_file() and path.suffix.lower() not in self.suffixes and not target.startswith("/dev/"):
-            with suppress(OSError), path.open("rb") as file:
-                if (head := file.read(256)) and self.mark not in head:
-                    fix = f"name the report: {self.flag} report{self.suffixes[0]}"
-                    raise InputError(f"{self.flag} would overwrite {target}", fix=fix)
+
+    def _may_replace(self, path: Path) -> bool:
+        if not path.is_file():
+            return not path.is_block_device()
+        # An empty file is what `mktemp` makes, unless it is a log that nothing has been written to yet.
+        return self.is_report(path) if path.stat().st_size else path.suffix.lower() not in _LOG_SUFFIXES
 
     def option(self, description: str) -> object:
         return typer.Option(self.flag, metavar="FILE", callback=self.check, help=description)
 
 
-_JSON = _Kind("--json", (".json", ".jsonl", ".ndjson"), b'"schema"')
-_HTML = _Kind("--html", (".html", ".htm"), b"<!DOCTYPE html>")
-_CSV = _Kind("--csv", (".csv",), b"job,outcome")
+JSON = ReportKind("--json", is_json_report)
+HTML = ReportKind("--html", is_html_report)
+CSV = ReportKind("--csv", is_csv_report)
 
-JsonOption = Annotated[str | None, _JSON.option("Also write the verdict as JSON; - is standard output.")]
-HtmlOption = Annotated[str | None, _HTML.option("Also write the verdict as one self-contained page, with drawings.")]
-CsvOption = Annotated[str | None, _CSV.option("With --each: write a table; - is standard output.")]
+JsonOption = Annotated[str | None, JSON.option("Also write the verdict as JSON; - is standard output.")]
+HtmlOption = Annotated[str | None, HTML.option("Also write the verdict as one self-contained page, with drawings.")]
+CsvOption = Annotated[str | None, CSV.option("With --each: write a table; - is standard output.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the verdict ready to paste into an issue.")]

@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from firstfault.cli._options import STANDARD_OUTPUT
+from firstfault.cli._options import HTML, JSON, STANDARD_OUTPUT, ReportKind, is_open_stream
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.report.as_json import as_json
 from firstfault.report.text import inert
+from firstfault.storage.private import open_private
 
 EXIT_STATUS = {Outcome.CLEAN: 0, Outcome.FAULT: 1, Outcome.INCONCLUSIVE: 3}
 
@@ -37,11 +38,11 @@ def deliver(
             _show(verdict, stream, markdown=reports.markdown, brief=brief_when_clean)
     finally:  # a reader that has gone, as `head` does, must not cost the files
         if reports.json_file is not None:
-            write_report(as_json(verdict) if json is None else json, reports.json_file)
+            write_report(as_json(verdict) if json is None else json, reports.json_file, JSON)
         if reports.html_file is not None:
             from firstfault.report.page import as_html
 
-            write_report(as_html(verdict), reports.html_file)
+            write_report(as_html(verdict), reports.html_file, HTML)
 
 
 def _show(verdict: Verdict, stream: TextIO, *, markdown: bool, brief: bool) -> None:
@@ -60,12 +61,18 @@ def _show(verdict: Verdict, stream: TextIO, *, markdown: bool, brief: bool) -> N
         show(verdict, stream, brief_when_clean=brief)
 
 
-def write_report(content: bytes, target: str) -> None:
+def print_bytes(content: bytes) -> None:
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()
+
+
+def write_report(content: bytes, target: str, kind: ReportKind) -> None:
     if target == STANDARD_OUTPUT:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
+        print_bytes(content)
         return
+    kind.check_file(target)  # again: the program may have written a file of that name meanwhile
     try:
-        Path(target).write_bytes(content)
+        with open_private(Path(target), "ab" if is_open_stream(target) else "wb") as file:
+            file.write(content)
     except OSError as error:
         raise InputError(f"cannot write the report to {target}: {error.strerror}") from error

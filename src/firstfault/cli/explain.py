@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from firstfault.cli._help import Command, examples
-from firstfault.cli._options import CsvOption, HtmlOption, JsonOption, MarkdownOption
-from firstfault.cli._output import EXIT_STATUS, Reports, deliver, write_report
+from firstfault.cli._options import CSV, CsvOption, HtmlOption, JsonOption, MarkdownOption
+from firstfault.cli._output import EXIT_STATUS, Reports, deliver, print_bytes, write_report
 from firstfault.model.errors import InputError
 
 _SUMMARY = "Find the first fault in logs, dumps or a saved run."
@@ -69,9 +69,9 @@ def _each(paths: list[str], fields: list[str], source: str | None, reports: Repo
     batch, names = explain_each(paths, fields, source)
     overview, shown = as_verdict(batch), "-" not in (*reports, csv_file)
     if shown and not reports.markdown:
-        write_report(as_text(batch).encode(sys.stdout.encoding, "backslashreplace"), "-")
+        print_bytes(as_text(batch).encode(sys.stdout.encoding, "backslashreplace"))
     lines = None if reports.json_file is None else as_json_lines(batch.jobs)
     deliver(overview, sys.stdout if shown and reports.markdown else None, reports, json=lines)
     if csv_file is not None:
-        write_report(as_csv(batch.jobs, names), csv_file)
+        write_report(as_csv(batch.jobs, names), csv_file, CSV)
     return EXIT_STATUS[overview.outcome]

@@ -13,6 +13,7 @@ from firstfault.capsules.taken import State, Taken, taken_in
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
+from firstfault.storage.private import make_private_folder
 from firstfault.watch.folder import SavedRun
 
 CAPSULE = "capsule"  # its name in a run's or a diagnosis's folder
@@ -35,7 +36,7 @@ def short_name(kind: str, kernel: str) -> str:
 def pack(taken: Taken, folder: Path, fault: Fault | None = None) -> Capsule:
     replayer, row = replayer_of(taken.kind), taken.row
     assert replayer is not None
-    folder.mkdir(mode=0o700, parents=True)
+    make_private_folder(folder, exist_ok=False)
     capsule = Capsule(
         path=folder,
         kind=taken.kind,

@@ -1,7 +1,6 @@
 """The steps of `diagnose` that locate and replay a launch. They run once, whatever the number of trials."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,8 +35,7 @@ def closer_look(
     if done := next((look for look in looks if (look.plan, look.again) == (plan, again) and look.finished), None):
         return done
     began = time.monotonic()
-    folder = record.path / f"look-{len(looks) + 1}"
-    shutil.rmtree(folder, ignore_errors=True)  # left by one that was interrupted
+    folder = record.new_folder("look", len(looks) + 1)
     with _inside(record.design.cwd), subject_of(record.design, plan, dict(os.environ)) as subject:
         steps = locate.Plan(folder=folder, deadline=deadline, say=say, chances=chances, survey=not again)
         try:

@@ -11,7 +11,6 @@ verdict.json      the latest verdict, for `explain`
 import fcntl
 import json
 import shlex
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -26,13 +25,15 @@ from firstfault.experiments.design import Design
 from firstfault.experiments.trial import Trial
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
+from firstfault.storage.inventory import INVENTORY, is_untouched, write_inventory
+from firstfault.storage.private import make_output_folder, make_private_folder, private_opener, write_private
 from firstfault.watch.folder import own_folders, remove_run
+from firstfault.watch.pruning import remove_expired
 
 VERSION = 1
 VERDICT = "verdict.json"
 _FORMAT = "firstfault-experiment"
 _MANIFEST, _TRIALS = "experiment.json", "trials.jsonl"
-_KEEP_SECONDS = 30 * 24 * 3600
 
 Stored = TypeVar("Stored")
 
@@ -40,11 +41,12 @@ Stored = TypeVar("Stored")
 class Record:
     """Open to one process at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, expires: bool = False) -> None:
         self.path = path.absolute()
+        self._expires = False
         self.design = _read_design(path)
         with _saving(path):
-            self._file = (path / _TRIALS).open("a+b", buffering=0)
+            self._file = open(path / _TRIALS, "a+b", buffering=0, opener=private_opener)  # noqa: SIM115
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -52,8 +54,13 @@ class Record:
             raise InputError(f"another firstfault is at work in {path}") from error
         except OSError:
             pass  # some network file systems have no locks
+        self._expires = expires or is_untouched(path)
+        with _saving(path):
+            (path / INVENTORY).unlink(missing_ok=True)  # so that it is not pruned while in use
 
     def close(self) -> None:
+        if self._expires:
+            write_inventory(self.path)
         self._file.close()
 
     def remove_if_unused(self, *, keep_folder: bool) -> None:
@@ -78,9 +85,17 @@ class Record:
         """Returns its place within the folder."""
         path = self.path / "outputs" / name
         with _saving(self.path):
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(output)
+            make_private_folder(path.parent)
+            write_private(path, output)
         return str(path.relative_to(self.path))
+
+    def new_folder(self, stem: str, number: int) -> Path:
+        """Create STEM-NUMBER, or the next that is free. One that an interrupted diagnosis left may hold a capsule."""
+        while (path := self.path / f"{stem}-{number}").is_dir() and any(path.iterdir()):
+            number += 1
+        with _saving(self.path):
+            make_private_folder(path)
+        return path
 
     def save(self, name: str, value: object) -> None:
         with _saving(self.path):
@@ -93,17 +108,17 @@ class Record:
 
 def create(design: Design, folder: Path | None) -> Record:
     """In `folder`, which must be new or empty, or in the default place."""
+    expires = folder is None
     with _saving(folder or Path("the default folder")):
         if folder is None:
             home = _home()
-            _remove_old(home)
+            remove_expired(home, dated_by=INVENTORY)
             folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=home))
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        if not make_output_folder(folder):
             fix = "add --resume to go on with it" if is_record(folder) else "give --out a new or empty folder"
             raise InputError(f"{folder} is not empty", fix=fix)
         _write_whole(folder / _MANIFEST, _encoded({"format": _FORMAT, "version": VERSION, "design": design}))
-    return Record(folder)
+    return Record(folder, expires=expires)
 
 
 def last_verdict(folder: Path) -> Verdict:
@@ -181,7 +196,7 @@ def _decoded(content: bytes, kind: type[Stored], name: str) -> Stored:
 
 def _write_whole(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
-    draft.write_bytes(content + b"\n")
+    write_private(draft, content + b"\n")
     draft.replace(path)
 
 
@@ -204,10 +219,3 @@ def _home() -> Path:
 
 def _last_used(path: Path) -> float:
     return max(entry.stat().st_mtime for entry in path.iterdir())
-
-
-def _remove_old(home: Path) -> None:
-    for path in filter(is_record, home.iterdir()):
-        with suppress(OSError):
-            if time.time() - _last_used(path) > _KEEP_SECONDS:
-                shutil.rmtree(path)

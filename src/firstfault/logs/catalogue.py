@@ -17,6 +17,7 @@ from firstfault.logs.lines import Line, LineReader
 from firstfault.logs.loose import LooseTable
 from firstfault.logs.signature import Part, Row, Signature, SignatureFile
 from firstfault.model.errors import InputError
+from firstfault.storage.private import make_private_folder, write_private
 
 Match = tuple[Signature, dict[str, str]]
 _PARTS = get_args(Part)
@@ -158,10 +159,11 @@ def load(paths: Sequence[Path], project_file: Path | None = None) -> Catalogue:
 
 
 def _store(target: Path, data: bytes) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(target.parent)
     draft = target.with_name(f"draft-{os.getpid()}")
-    draft.write_bytes(data)
+    write_private(draft, data)
     draft.replace(target)
-    versions = sorted(target.parent.glob("signatures-*"), key=lambda path: path.stat().st_mtime)
+    ours = target.parent.glob("signatures-" + "[0-9a-f]" * 8)  # not a copy that the user has renamed
+    versions = sorted(ours, key=lambda path: path.stat().st_mtime)
     for old in versions[:-_CACHED_VERSIONS]:
         old.unlink()

@@ -25,6 +25,8 @@ import msgspec
 from msgspec import Struct
 
 from firstfault.model.errors import InputError
+from firstfault.storage.inventory import write_inventory
+from firstfault.storage.private import make_output_folder, make_private, make_private_folder, write_private
 from firstfault.watch.launcher import Member
 from firstfault.watch.settings import Settings
 
@@ -77,7 +79,6 @@ class Manifest(Struct, kw_only=True):
     lines_left_out: int = 0  # from the middle of the kept output
     processes_left_out: int = 0  # whose recordings were removed to keep the folder under its cap
     default_name: str | None = None  # the folder's, if we chose it, and so may remove it when it is old
-    contents: list[str] = []  # the folder's, when last saved
     kernel_pids: bool = False  # the job's process ids are the kernel's own, and not a container's
     gaps: list[str] = []  # what the watcher failed to do
     not_checked: list[str] = []
@@ -90,8 +91,6 @@ class SavedRun(Manifest, kw_only=True):
     def save(self) -> None:
         """Write the manifest. A failure becomes a gap."""
         self.last_saved = time.time()
-        with suppress(OSError):
-            self.contents = sorted(entry.name for entry in self.path.iterdir())
         fields = {name: getattr(self, name) for name in Manifest.__struct_fields__}
         # The standard encoder, unlike msgspec's, keeps the undecodable bytes of a file name.
         text = json.dumps({"format": _FORMAT, "version": _VERSION, **msgspec.to_builtins(fields)}, indent=2) + "\n"
@@ -107,7 +106,9 @@ class SavedRun(Manifest, kw_only=True):
         if self.ended is None:
             # Take the last draft's room now, while the disk has some.
             with suppress(OSError):
-                draft.write_bytes(b" " * (len(text) + _ROOM_FOR_THE_END))
+                write_private(draft, b" " * (len(text) + _ROOM_FOR_THE_END))
+        if self.default_name == self.path.name:
+            write_inventory(self.path, finished=self.ended is not None)
 
 
 def create_run(command: list[str], settings: Settings, folder: Path | None, member: Member | None = None) -> SavedRun:
@@ -176,7 +177,8 @@ def own_folders(purpose: str) -> Iterator[Path]:
             if base.is_absolute():
                 base.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if base.lstat().st_uid == os.getuid():
-                    (base / purpose).mkdir(mode=0o700, exist_ok=True)
+                    make_private(base)
+                    make_private_folder(base / purpose)
                     yield base / purpose
 
 
@@ -200,8 +202,7 @@ def _is_on_network(path: Path) -> bool:
 
 def _chosen_folder(folder: Path) -> Path:
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(folder.iterdir()):
+        if not make_output_folder(folder):
             raise (FolderTaken if _holds_runs(folder) else InputError)(f"{folder} is not empty", fix=_NAME_ANOTHER)
         # Of two runs that start together, only one gets the folder.
         (folder / _DRAFT).touch(mode=0o600, exist_ok=False)
@@ -209,8 +210,6 @@ def _chosen_folder(folder: Path) -> Path:
         if error.errno not in DISK_FULL:
             kind = FolderTaken if _holds_runs(folder) else InputError
             raise kind(f"cannot make the run folder {folder}: {error.strerror}", fix=_NAME_ANOTHER) from error
-    with suppress(OSError):  # dumps and output may hold secrets
-        folder.chmod(0o700)
     return folder.absolute()
 
 

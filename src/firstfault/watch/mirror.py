@@ -11,6 +11,8 @@ from pathlib import Path
 from shutil import copyfile
 
 from firstfault.model.errors import InputError
+from firstfault.storage.inventory import INVENTORY
+from firstfault.storage.private import make_private_folder
 from firstfault.watch.folder import DISK_FULL, MANIFEST, Clock, SavedRun, remove_run
 
 _MAPPED = "processes"  # the recorder writes these through memory, which leaves their times unchanged
@@ -83,7 +85,7 @@ class Mirror:
 def _files(folder: Path) -> Iterator[Path]:
     """Plain files only: a driver leaves pipes here."""
     for parent, _, names in os.walk(folder):
-        paths = (Path(parent, name) for name in names if not name.startswith(MANIFEST))
+        paths = (Path(parent, name) for name in names if not name.startswith((MANIFEST, INVENTORY)))
         yield from (path.relative_to(folder) for path in paths if path.is_file())
 
 
@@ -96,9 +98,10 @@ def _claim(job_folder: Path, run: SavedRun) -> Path:
         ending = f"attempt{count}" if attempt is None else attempt if count == 1 else f"{attempt}-{count}"
         path = job_folder / re.sub(r"[^\w.-]", "_", f"{stem}.{ending}")
         try:
-            job_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not job_folder.is_dir():  # one that exists may hold other things, and keeps its permissions
+                make_private_folder(job_folder)
             with suppress(FileExistsError):
-                path.mkdir(mode=0o700)
+                make_private_folder(path, exist_ok=False)
                 break
         except OSError as error:
             if error.errno in DISK_FULL:

@@ -14,6 +14,8 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
+from firstfault.storage.private import open_private
+
 OUTPUT = "output.log"
 PIECE_BYTES = 4 << 20
 _TAIL_PIECES = 2
@@ -81,9 +83,9 @@ class _Piece:
         """The stamps count lines from the start of `text`."""
         packed = b"".join(_STAMP.pack(self.lines + line, arrived) for line, arrived in stamps)
         # Opened each time, so that a killed watcher loses nothing and a long run holds no descriptors.
-        with self.path.open("ab") as log:
+        with open_private(self.path, "ab") as log:
             log.write(text)
-        with _stamps_file(self.path).open("ab") as times:
+        with open_private(_stamps_file(self.path), "ab") as times:
             times.write(packed)
         self.lines += text.count(b"\n")
         self.size += len(text) + len(packed)

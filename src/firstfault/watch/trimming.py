@@ -12,6 +12,8 @@ from firstfault.watch.tree import Tree
 
 MOST_BYTES = 2 << 30
 _MOST_PROCESSES = 2000
+# Named one by one, since the program may keep its own files in --out, such as checkpoints/100.pt.
+_PER_PROCESS = ("processes/*-*", "dumps/[0-9]*.*", "numerics/[0-9]*.*")
 _SIGNS_OF_TROUBLE = ("failures", "refusals")
 _TROUBLED_ALWAYS_KEPT = 2
 
@@ -27,8 +29,7 @@ def size_on_disk(path: Path) -> int:
 def trim(run: SavedRun) -> None:
     """Remove what ended processes left: the healthy ones first, then the latest of the others."""
     belongings: dict[int, list[Path]] = defaultdict(list)
-    # processes/PID-N, and whatever a platform keeps as FOLDER/PID.SUFFIX
-    for path in (*run.path.glob("processes/*-*"), *run.path.glob("*/[0-9]*.*")):
+    for path in (path for pattern in _PER_PROCESS for path in run.path.glob(pattern)):
         if (owner := path.name.replace("-", ".").partition(".")[0]).isdecimal():
             belongings[int(owner)].append(path)
     if not belongings:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from firstfault.storage.private import make_private_folder, write_private
 from firstfault.watch.settings import Arming, Settings
 
 DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/failures.c expects
@@ -21,9 +22,9 @@ def arm(settings: Settings, folder: Path, environment: Mapping[str, str]) -> Arm
     if settings.hang_after is not None:
         variables["FIRSTFAULT_HANG_MILLISECONDS"] = str(max(1, round(settings.hang_after * 1000)))
     if reason := why_no_dumps(settings, folder, environment):
-        (folder / WHY_NO_DUMPS).write_text(reason)
+        write_private(folder / WHY_NO_DUMPS, reason.encode())
     else:
-        (folder / DUMPS).mkdir(mode=0o700, exist_ok=True)
+        make_private_folder(folder / DUMPS)
         variables |= _dump_variables(folder / DUMPS, on_request=settings.hang_after is not None)
     # A capture wants each array's own bounds too.
     wants_arrays = settings.guard or settings.capture or "FIRSTFAULT_CAPTURE_PLAN" in settings.variables

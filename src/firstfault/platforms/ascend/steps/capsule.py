@@ -1,6 +1,7 @@
 """Single-operator reproduction: a capsule with the kernel, its data, and a case for Huawei's runner."""
 
 import hashlib
+import itertools
 import json
 import re
 import shlex
@@ -17,6 +18,8 @@ from firstfault.model.wording import rounded_size
 from firstfault.platforms.ascend.files.dump import Dump, DumpedTensor, numpy_dtype
 from firstfault.platforms.ascend.steps import arguments, tensors
 from firstfault.platforms.ascend.steps.inquiry import Inquiry
+from firstfault.storage.inventory import remove_if_untouched, write_inventory
+from firstfault.storage.private import make_private, make_private_folder
 
 CASE = "test_single_op.py"
 _KERNEL_FILES = {"bin_path": (".o", "_host.o"), "json_path": (".json",), "cce_file": (".cce",)}
@@ -26,6 +29,7 @@ _LONGEST_STEM = 100
 _CASE_SOURCE = '''\
 """Runs the failed kernel alone. Needs an Ascend device, CANN, and msaicerr's folder on PYTHONPATH."""
 
+import itertools
 import json
 import os
 
@@ -50,13 +54,18 @@ def write(inquiry: Inquiry, dump: Dump) -> None:
     identity = hashlib.sha256(ascii((dump.path.name, dump.path.stat().st_size, stem)).encode()).hexdigest()[:8]
     folder = user_state_path("firstfault") / "capsules" / f"{stem[:40]}-{identity}"
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder.parent.parent)
+        make_private_folder(folder.parent)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             draft = Path(scratch) / "capsule"
-            draft.mkdir(mode=0o700)
+            make_private_folder(draft)
             _fill(draft, stem, inquiry, dump, kernel_files)
-            shutil.rmtree(folder, ignore_errors=True)  # the same dump, explained before
-            draft.rename(folder)
+            for path in draft.iterdir():
+                make_private(path)
+            # The same dump may have been explained before, and its capsule edited since.
+            others = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
+            folder = draft.rename(next(filter(remove_if_untouched, itertools.chain([folder], others))))
+            write_inventory(folder)
     except OSError as error:
         inquiry.lacks("a single-operator reproducer", f"cannot write {folder}: {error.strerror}; set XDG_STATE_HOME")
         return

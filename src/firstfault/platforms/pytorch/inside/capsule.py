@@ -110,7 +110,8 @@ class Shelf:
         name = f"{kept.operator.name}-{self._journal.record.pid}-{next(self._numbers)}"
         folder = self._journal.run_folder / CAPSULES / name
         try:
-            folder.mkdir(parents=True)
+            folder.parent.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(mode=0o700)
             kept.write(folder, facts)
             for label, result in results.items():
                 torch.serialization.save(result, folder / f"{label}.pt")
