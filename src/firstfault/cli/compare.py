@@ -45,6 +45,9 @@ def _compare(
         list[str] | None,
         typer.Option(metavar="NAME=LIMIT", help="A record field's tolerance: 0.01, 1%, exact or ignore. Repeatable."),
     ] = None,
+    ignore_metadata: Annotated[
+        bool, typer.Option("--ignore-metadata", help="Let titles, comments and attributes differ.")
+    ] = False,
     each: Annotated[bool, typer.Option("--each", help=_EACH)] = False,
     unit: Annotated[str | None, typer.Option(metavar="PATTERN", help=_UNIT)] = None,
     json_file: JsonOption = None,
@@ -53,8 +56,8 @@ def _compare(
 ) -> None:
     """Say whether two results agree, and if not, where and how they differ.
 
-    Reads .npy, .npz, safetensors, PyTorch, HDF5, raw binary, CSV, text, JSON lines and SETI@home results.
-    By default, floats may differ by as much as another order of summation explains.
+    Reads .npy, .npz, safetensors, PyTorch, HDF5, raw binary, CSV, text, JSON lines and SETI@home results,
+    plain or compressed. By default, floats may differ by as much as another order of summation explains.
     """
     if unit is not None and not each:
         raise InputError("--unit is for replicas", fix="add --each")
@@ -64,7 +67,9 @@ def _compare(
     from firstfault.comparison import Options, Tolerance, compare_results
 
     read, fields = reading(dtype, None if shape is None else _lengths(shape)), dict(map(_field, field or []))
-    options = Options(Tolerance(rtol, atol, ulp, exact), read, entry, records=records, fields=fields)
+    options = Options(
+        Tolerance(rtol, atol, ulp, exact), read, entry, records=records, fields=fields, ignore_metadata=ignore_metadata
+    )
     lines = None
     if each:
         from firstfault.commands.compare_each import compare_each

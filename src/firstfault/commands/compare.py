@@ -25,19 +25,26 @@ def compare(
     entry: str | None = None,
     records: bool = False,
     fields: Mapping[str, str | float] | None = None,
+    ignore_metadata: bool = False,
     check: bool = False,
 ) -> Verdict:
     """Compare results: files, folders, arrays, tensors, or mappings and lists of arrays and tensors.
 
     `rtol`, `atol`, `ulp` and `exact` replace the default tolerance for floats. `dtype` and `shape` describe raw
     binary files. `entry` is a pattern for the named entries to compare. `records` takes text as unordered lists,
-    and `fields` gives their tolerances: `{"freq": 0.01, "power": "1%", "id": "ignore"}`.
+    and `fields` gives their tolerances: `{"freq": 0.01, "power": "1%", "id": "ignore"}`. `ignore_metadata` lets
+    titles, comments and attributes differ.
 
     With `check`, a verdict that is not clean raises an AssertionError that holds the report.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     options = Options(
-        Tolerance(rtol, atol, ulp, exact), reading(dtype, shape), entry, records=records, fields=fields or {}
+        Tolerance(rtol, atol, ulp, exact),
+        reading(dtype, shape),
+        entry,
+        records=records,
+        fields=fields or {},
+        ignore_metadata=ignore_metadata,
     )
     verdict = compare_results(expected, [actual, *more_actuals], options)
     if check and verdict.outcome is not Outcome.CLEAN:

@@ -12,6 +12,7 @@ from firstfault import platforms
 from firstfault.commands.explain import terminal_progress
 from firstfault.commands.explain_each import BUILT_IN_FIELDS, all_judged
 from firstfault.comparison import Options
+from firstfault.comparison.metadata import listed
 from firstfault.comparison.replicas.files import logs_of, results_and_logs
 from firstfault.comparison.replicas.overview import overview
 from firstfault.comparison.replicas.units import Grouping, grouped
@@ -32,7 +33,8 @@ _readers = cache(partial(platforms.modules, "results"))
 
 def compare_each(paths: Sequence[str], options: Options, unit: str | None = None) -> tuple[Verdict, Batch]:
     """The overview, and a job for each result. `unit` is a pattern that finds the work unit in a result's path."""
-    results, logs = results_and_logs(paths)
+    skipped: list[Path] = []
+    results, logs = results_and_logs(paths, skipped)
     if len(results) < 2:
         raise InputError("--each needs at least two results", fix="name the folder or folders that hold the replicas")
 
@@ -48,7 +50,10 @@ def compare_each(paths: Sequence[str], options: Options, unit: str | None = None
     read = {job.job: job for job in all_judged([str(log) for log in dict.fromkeys(log_of.values())], {})}
     explained = {result: read[str(log)] for result, log in log_of.items()}
     jobs = list(_jobs(results, votes, explained, options))
-    return overview(grouping, votes, jobs), summed_up(jobs, BUILT_IN_FIELDS)
+    verdict = overview(grouping, votes, jobs)
+    if skipped:
+        verdict.not_checked.append(f"what is hidden or no plain file: {listed(sorted(map(str, skipped)))}")
+    return verdict, summed_up(jobs, BUILT_IN_FIELDS)
 
 
 def _votes(grouping: Grouping, options: Options) -> list[Vote]:

@@ -8,17 +8,14 @@ records/   unordered lists of findings
 """
 
 import os
-import shutil
-import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from firstfault.comparison.content import Entries, Text
 from firstfault.comparison.contents import Options, compare_contents
-from firstfault.comparison.readers.files import Reading, read_path, reading_of
+from firstfault.comparison.readers.files import Reading, read_path
 from firstfault.comparison.readers.objects import entries_of
 from firstfault.comparison.repeats import across_runs
 from firstfault.comparison.results import compare_entries
@@ -37,15 +34,12 @@ def compare_results(expected: Any, actuals: Sequence[Any], options: Options | No
         os.fspath(actual) if isinstance(actual, str | os.PathLike) else f"actual {at}" if len(actuals) > 1 else "actual"
         for at, actual in enumerate(actuals, 1)
     ]
-    with ExitStack() as cleanup:
-        reference = _opened(expected, "expected", options.reading, cleanup)
-        runs = [_opened(actual, name, options.reading, cleanup) for actual, name in zip(actuals, names, strict=True)]
-        findings = [compare_entries(reference, run, options) for run in runs]
-        if len(findings) == 1:
-            return findings[0].verdict()
-        return across_runs(
-            names, findings, lambda i, j: not compare_entries(runs[i], runs[j], options).differs
-        ).verdict()
+    reference = _opened(expected, "expected", options.reading)
+    runs = [_opened(actual, name, options.reading) for actual, name in zip(actuals, names, strict=True)]
+    findings = [compare_entries(reference, run, options) for run in runs]
+    if len(findings) == 1:
+        return findings[0].verdict()
+    return across_runs(names, findings, lambda i, j: not compare_entries(runs[i], runs[j], options).differs).verdict()
 
 
 def compare_outputs(expected: bytes, actual: bytes, tolerance: Tolerance | None = None) -> Verdict:
@@ -54,14 +48,5 @@ def compare_outputs(expected: bytes, actual: bytes, tolerance: Tolerance | None 
     return compare_contents(*texts, Options(tolerance or Tolerance())).verdict()
 
 
-def _opened(result: Any, name: str, reading: Reading, cleanup: ExitStack) -> Entries:
-    if not isinstance(result, str | os.PathLike):
-        return entries_of(result, name)
-    path = Path(result)
-    with reading_of(path):
-        if path.is_fifo():  # as from <(program): it can be read only once, and cannot be mapped
-            copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), path.name)
-            with path.open("rb") as source, copy.open("wb") as target:
-                shutil.copyfileobj(source, target)
-            path = copy
-    return read_path(path, reading)
+def _opened(result: Any, name: str, reading: Reading) -> Entries:
+    return read_path(Path(result), reading) if isinstance(result, str | os.PathLike) else entries_of(result, name)

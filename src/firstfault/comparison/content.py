@@ -1,14 +1,14 @@
 """What a result is made of, once it has been opened."""
 
-import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TypeAlias
 
+from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array
 from firstfault.model.errors import InputError
+from firstfault.text_files import open_text
 
 _LONGEST_LINE = 16 << 20
 
@@ -16,11 +16,11 @@ _LONGEST_LINE = 16 << 20
 @dataclass(frozen=True)
 class Text:
     name: str
-    source: Path | bytes
+    source: ResultFile | bytes
 
     @property
     def suffix(self) -> str:
-        return self.source.suffix.lower() if isinstance(self.source, Path) else ""
+        return self.source.suffix if isinstance(self.source, ResultFile) else ""
 
     @property
     def is_spreadsheet(self) -> bool:
@@ -28,7 +28,8 @@ class Text:
 
     def lines(self) -> Iterator[str]:
         """Each with a plain newline, whatever the file uses."""
-        with self._open() as file:
+        source = self.source.path if isinstance(self.source, ResultFile) else io.BytesIO(self.source)
+        with open_text(source, errors="backslashreplace") as file:
             while line := file.readline(_LONGEST_LINE):
                 if len(line) == _LONGEST_LINE:
                     raise InputError(f"{self.name} has a line of over 16 MiB", fix="save the numbers as .npy")
@@ -37,23 +38,12 @@ class Text:
     def is_blank(self) -> bool:
         return all(line.isspace() for line in self.lines())
 
-    def _open(self) -> TextIO:
-        raw = self.source.open("rb") if isinstance(self.source, Path) else io.BytesIO(self.source)
-        encoding = "utf-16" if is_utf16(raw.read(2)) else "utf-8-sig"
-        raw.seek(0)
-        return io.TextIOWrapper(raw, encoding, "backslashreplace")
-
-
-def is_utf16(start: bytes) -> bool:
-    """As Excel's "Unicode text" and PowerShell's `>` are."""
-    return start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-
 
 @dataclass(frozen=True)
 class Binary:
     """A file with no header to say what it holds."""
 
-    path: Path
+    file: ResultFile
 
 
 Content: TypeAlias = Array | Text | Binary
@@ -62,7 +52,18 @@ Content: TypeAlias = Array | Text | Binary
 Entries: TypeAlias = dict[str, Callable[[], Content]]
 
 
-class Trace(Entries):
+class Annotated(Entries):
+    """Entries, and what else their file or folder holds."""
+
+    def __init__(
+        self, entries: Entries, metadata: Mapping[str, str] | None = None, skipped: Sequence[str] = ()
+    ) -> None:
+        super().__init__(entries)
+        self.metadata = dict(metadata or {})  # such as attributes, by name
+        self.skipped = list(skipped)  # parts that are never compared, in words
+
+
+class Trace(Annotated):
     """A graph's nodes in the order they ran. Compilers fuse and insert nodes, so either side may lack some."""
 
     unreadable: tuple[str, ...] = ()  # why, for each dump whose entries are therefore unknown

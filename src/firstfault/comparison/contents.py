@@ -13,8 +13,7 @@ from firstfault.comparison.readers.files import Reading
 from firstfault.comparison.records.lists import JSON_LINES, compare_lists
 from firstfault.comparison.records.seti import compare_seti, is_seti
 from firstfault.comparison.storage import Array
-from firstfault.comparison.text.tables import compare_tables
-from firstfault.comparison.text.texts import compare_texts, table_like
+from firstfault.comparison.text.texts import compare_texts, compare_with_array
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
@@ -29,6 +28,7 @@ class Options:
     skips_unreadable: bool = False  # as for a folder, where one bad file should not hide the rest
     records: bool = False  # text is an unordered list
     fields: Mapping[str, str | float] = field(default_factory=dict)
+    ignore_metadata: bool = False  # titles, comments and attributes may differ
 
 
 def compare_contents(expected: Content, actual: Content, options: Options) -> Finding:
@@ -41,14 +41,13 @@ def compare_contents(expected: Content, actual: Content, options: Options) -> Fi
         return empty
     if isinstance(expected, Binary) or isinstance(actual, Binary):
         return _compare_bytes(expected, actual)
-    if isinstance(expected, Text):
-        if not isinstance(actual, Text):
-            return compare_tables(table_like(expected, actual), actual, options.tolerance)
+    if isinstance(expected, Text) and isinstance(actual, Text):
+        tolerance, ignores = options.tolerance, options.ignore_metadata
         if options.records or options.fields or expected.suffix in JSON_LINES or actual.suffix in JSON_LINES:
-            return compare_lists(expected, actual, options.fields, options.tolerance)
-        return compare_texts(expected, actual, options.tolerance)
-    if isinstance(actual, Text):
-        return compare_tables(expected, table_like(actual, expected), options.tolerance)
+            return compare_lists(expected, actual, options.fields, tolerance, ignores_metadata=ignores)
+        return compare_texts(expected, actual, tolerance, ignores_metadata=ignores)
+    if isinstance(expected, Text) or isinstance(actual, Text):
+        return compare_with_array(expected, actual, options.tolerance)
     if options.reading.dtype is not None and options.reading.shape is None:
         expected, actual = _like(expected, actual), _like(actual, expected)
     return compare_arrays(expected, actual, options.tolerance)
@@ -62,11 +61,11 @@ def emptiness(*sides: Content) -> Finding | None:
 
 
 def _compare_bytes(expected: Content, actual: Content) -> Finding:
-    paths = [side.path for side in (expected, actual) if isinstance(side, Binary)]
-    if len(paths) == 2 and filecmp.cmp(paths[0], paths[1], shallow=False):
+    files = [side.file for side in (expected, actual) if isinstance(side, Binary)]
+    if len(files) == 2 and filecmp.cmp(files[0].path, files[1].path, shallow=False):
         return Finding(Outcome.CLEAN, "the files are the same, byte for byte")
     raise InputError(
-        f"{paths[0]} is in no format that describes itself",
+        f"{files[0]} is in no format that describes itself",
         fix="for raw binary, give the type of its values and perhaps a shape: --dtype float32 --shape 64,128",
     )
 

@@ -23,6 +23,8 @@ _READINGS = {
 
 def across_runs(names: Sequence[str], findings: Sequence[Finding], agree: Callable[[int, int], bool]) -> Finding:
     """`agree` compares two of the actual results with each other."""
+    gaps = list(dict.fromkeys(gap for finding in findings for gap in finding.not_checked))
+    findings = [replace(finding, not_checked=gaps) for finding in findings]
     wrong = [at for at, finding in enumerate(findings) if finding.differs]
     lines = [f"{name}: {finding.summary}" for name, finding in zip(names, findings, strict=True)][:_MOST_LISTED]
     doubtful = [at for at, finding in enumerate(findings) if finding.outcome is Outcome.INCONCLUSIVE]

@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from firstfault.comparison.content import Content, Entries, Trace
+from firstfault.comparison.content import Annotated, Content, Entries, Trace
 from firstfault.comparison.contents import Options, compare_contents, emptiness
 from firstfault.comparison.finding import Finding
+from firstfault.comparison.metadata import IGNORE_METADATA, add_difference, listed
 from firstfault.comparison.readers.files import reading_of
 from firstfault.model.cause import Outcome
 from firstfault.model.comparison import Entry
@@ -21,6 +22,29 @@ _MOST_LISTED = 8
 
 
 def compare_entries(expected: Entries, actual: Entries, options: Options) -> Finding:
+    finding = _compare_data(expected, actual, options)
+    if options.entry is None:  # else the user has said what counts
+        ours, theirs = (side if isinstance(side, Annotated) else Annotated({}) for side in (expected, actual))
+        _compare_metadata(finding, ours.metadata, theirs.metadata, options)
+        finding.not_checked += dict.fromkeys([*ours.skipped, *theirs.skipped])
+    return finding
+
+
+def _compare_metadata(finding: Finding, ours: dict[str, str], theirs: dict[str, str], options: Options) -> None:
+    """Where one side has none, as when its format cannot hold any, there is nothing to compare the other's with."""
+    names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+    if names and ours and theirs and not options.ignore_metadata:
+        lines = [
+            f"{side:<10}{values.get(names[0], '(none)')[:96]}"
+            for side, values in (("expected", ours), ("actual", theirs))
+        ]
+        others = f", as do {len(names) - 1:,} more" * (len(names) > 1)
+        add_difference(finding, f"{names[0]} differs{others}", lines, IGNORE_METADATA)
+    elif names:
+        finding.not_checked.append(f"metadata: {listed(names)}")
+
+
+def _compare_data(expected: Entries, actual: Entries, options: Options) -> Finding:
     traces = [side for side in (actual, expected) if isinstance(side, Trace)]
     if options.entry is not None:
         expected, actual = _chosen(expected, actual, options.entry)

@@ -4,12 +4,12 @@ import math
 import mmap
 import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from firstfault.comparison.result_file import ResultFile
 from firstfault.model.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
@@ -33,9 +33,9 @@ def _as_bytes(mapping: _Mapping) -> Array:
     return array
 
 
-def map_file(path: Path) -> Array:
+def map_file(source: ResultFile) -> Array:
     """The bytes of a file that is not empty."""
-    with path.open("rb") as file:
+    with source.path.open("rb") as file:
         return _as_bytes(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 

@@ -4,8 +4,8 @@ import struct
 import zipfile
 import zlib
 from functools import partial
-from pathlib import Path
 
+from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array, map_file, spooled
 from firstfault.model.errors import InputError
 
@@ -13,7 +13,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and o
 
 
 class Archive:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: ResultFile) -> None:
         self.path = path
         try:
             with zipfile.ZipFile(path) as file:

@@ -1,6 +1,5 @@
 """Which reader a file needs, told by its first bytes, and folders of such files."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,19 +10,19 @@ from typing import Protocol
 
 import numpy as np
 
-from firstfault.comparison.content import Binary, Content, Entries, Text, Trace, is_utf16
+from firstfault.comparison.content import Annotated, Binary, Content, Entries, Text, Trace
+from firstfault.comparison.metadata import listed
 from firstfault.comparison.number_types import DType
 from firstfault.comparison.readers import numpy_files, safetensors_files, torch_files
 from firstfault.comparison.readers.archive import Archive
+from firstfault.comparison.readers.folders import BINARY_SUFFIXES, TEXT_SUFFIXES, bare_name, files_under
 from firstfault.comparison.readers.objects import entries_of
+from firstfault.comparison.result_file import ResultFile, open_member, open_result
 from firstfault.comparison.storage import Array, map_file, view
 from firstfault.model.errors import InputError
+from firstfault.text_files import is_utf16
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_HDF5_SUFFIXES = (".h5", ".hdf5")
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".sah")
-_BINARY_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", *_HDF5_SUFFIXES)
-_SUFFIXES = (*_TEXT_SUFFIXES, *_BINARY_SUFFIXES, ".bin", ".raw", ".dat")
 
 
 class PlatformReader(Protocol):
@@ -61,37 +60,45 @@ def read_path(path: Path, reading: Reading) -> Entries:
 
 
 def _read_file(path: Path, reading: Reading) -> Entries:
-    with path.open("rb") as file:
-        start = file.read(8192)
-    suffix = path.suffix.lower()
-    if start and (entries := _self_describing(path, start, reading)) is not None:
+    file = open_result(path, may_be_raw=reading.dtype is not None)
+    if (entries := _self_describing(file, reading)) is not None:
         return entries
-    for platform in reading.platforms:
+    for platform in reading.platforms if file.path == path else ():
         if (arrays := platform.read(path)) is not None:
             return Trace(entries_of(arrays, str(path)))
-    if start and suffix not in _TEXT_SUFFIXES:
-        if suffix in _BINARY_SUFFIXES:
-            raise InputError(f"{path} does not begin as a {suffix} file does: it is damaged, or of another format")
+    return _text_or_raw(file, reading)
+
+
+def _text_or_raw(file: ResultFile, reading: Reading) -> Entries:
+    start, suffix = file.start(), file.suffix
+    if start and suffix not in TEXT_SUFFIXES:
+        if suffix in BINARY_SUFFIXES:
+            raise InputError(f"{file} does not begin as a {suffix} file does: it is damaged, or of another format")
         if reading.dtype is not None:
-            return {"": partial(_raw, path, reading.dtype, reading.shape)}
+            return {"": partial(_raw, file, reading.dtype, reading.shape)}
         if not _is_text(start):
-            return {"": lambda: Binary(path)}
-    return {"": lambda: Text(str(path), path)}
+            return {"": lambda: Binary(file)}
+    return {"": lambda: Text(file.name, file)}
 
 
-def _self_describing(path: Path, start: bytes, reading: Reading) -> Entries | None:
+def _self_describing(path: ResultFile, reading: Reading) -> Entries | None:
+    if not (start := path.start()):
+        return None
     if start.startswith(numpy_files.MAGIC):
-        return {"": lambda: _typed(numpy_files.read_npy(map_file(path), str(path)), reading)}
+        arrays = numpy_files.read_npy(map_file(path), str(path))
+        return {str(at) if len(arrays) > 1 else "": partial(_typed, one, reading) for at, one in enumerate(arrays)}
     if start.startswith((b"PK\3\4", b"PK\5\6")):
         archive = Archive(path)
         if pickle := torch_files.pickle_in(archive):
             return torch_files.read_torch_zip(archive, pickle)
         if all(name.endswith(".npy") for name in archive.members):
             return numpy_files.read_npz(archive)
+        if len(archive.members) == 1 and Path(only := next(iter(archive.members))).suffix.lower() in TEXT_SUFFIXES:
+            return _text_or_raw(open_member(path, only), reading)
         raise InputError(f"{path} is a zip file, but not NumPy's or PyTorch's", fix="save a spreadsheet as CSV")
     if start.startswith(b"\x80") and torch_files.LEGACY_MAGIC in start[:32]:
         return torch_files.read_torch_legacy(path)
-    if safetensors_files.is_safetensors(start) or path.suffix.lower() == ".safetensors":
+    if safetensors_files.is_safetensors(start) or path.suffix == ".safetensors":
         return safetensors_files.read_safetensors(path)
     if any(start.startswith(_HDF5_MAGIC, offset) for offset in (0, 512, 1024, 2048, 4096)):
         from firstfault.comparison.readers.hdf5_files import read_hdf5  # h5py is slow to import
@@ -113,7 +120,7 @@ def _is_text(start: bytes) -> bool:
     return is_utf16(start) or not controls
 
 
-def _raw(path: Path, dtype: DType, shape: tuple[int, ...] | None) -> Array:
+def _raw(path: ResultFile, dtype: DType, shape: tuple[int, ...] | None) -> Array:
     data = map_file(path)
     if shape is None and data.size % dtype.itemsize:
         raise InputError(f"{path} holds {data.size:,} bytes, which is not a whole number of {dtype.name} values")
@@ -125,7 +132,8 @@ def _raw(path: Path, dtype: DType, shape: tuple[int, ...] | None) -> Array:
 
 def _read_folder(folder: Path, reading: Reading) -> Entries:
     """A file pairs by its path without the suffix, so that x.npy meets x.pt; its entries follow, after a dot."""
-    times = {path: _time_run(path, reading) for path in files_under(folder)}
+    hidden: list[Path] = []
+    times = {path: _time_run(path, reading) for path in files_under(folder, hidden)}
     paths = sorted(times, key=lambda path: (times[path] or 0, path))
     names = [_pairing_name(path, reading) for path in paths]
     uses = Counter((path.parent, name) for path, name in zip(paths, names, strict=True))
@@ -134,12 +142,18 @@ def _read_folder(folder: Path, reading: Reading) -> Entries:
     def load(path: Path, inner: str) -> Content:
         return opened(path)[inner]()
 
-    entries: Entries = Trace() if any(times.values()) else {}
+    entries = Trace({}) if any(times.values()) else Annotated({})
+    if hidden:
+        names_hidden = sorted(path.relative_to(folder).as_posix() for path in hidden)
+        entries.skipped.append(f"what is hidden or no plain file in {folder}: {listed(names_hidden)}")
     for path, name in zip(paths, names, strict=True):
         stem = path.relative_to(folder).with_name(name if uses[path.parent, name] == 1 else path.name).as_posix()
         inners: Sequence[str | None]
         try:
-            inners = list(opened(path)) or [None]
+            inners = list(inside := opened(path)) or [None]
+            if isinstance(inside, Annotated):
+                entries.metadata |= {f"{stem}: {key}": text for key, text in inside.metadata.items()}
+                entries.skipped += inside.skipped
         except InputError as error:
             if isinstance(entries, Trace) and times[path]:
                 entries.unreadable += (str(error),)
@@ -153,19 +167,9 @@ def _read_folder(folder: Path, reading: Reading) -> Entries:
     return entries
 
 
-def files_under(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in files if not name.startswith("."))
-        yield from (path for path in paths if path.is_file() or not path.exists())  # a broken link must be reported
-
-
 def _pairing_name(path: Path, reading: Reading) -> str:
     named = next((name for platform in reading.platforms if (name := platform.pairing_name(path))), None)
-    return named or (path.stem if path.suffix.lower() in _SUFFIXES else path.name)
+    return named or bare_name(path)
 
 
 def _time_run(path: Path, reading: Reading) -> float | None:

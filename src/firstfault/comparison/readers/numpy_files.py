@@ -19,7 +19,22 @@ _LONGEST_HEADER = 1 << 16
 _EXTENDED = {"<V2": "bfloat16", ">V2": ">bfloat16", "<f1": "float8_e5m2"}
 
 
-def read_npy(data: Array, what: str) -> Array:
+def read_npy(data: Array, what: str) -> list[Array]:
+    """Read every array in a file: calling np.save again on an open file appends one."""
+    arrays: list[Array] = []
+    while data.size or not arrays:
+        if arrays and data[: len(MAGIC)].tobytes() != MAGIC:
+            raise InputError(
+                f"{what} has {data.size:,} more bytes than its header accounts for",
+                fix="its header is damaged, or values were appended without a new one; write it again",
+            )
+        array, start = _first_array(data, what)
+        arrays.append(array)
+        data = data[start + array.nbytes :]
+    return arrays
+
+
+def _first_array(data: Array, what: str) -> tuple[Array, int]:
     lead = data[:12].tobytes().ljust(12, b"\0")
     if lead[6] > _NEWEST_VERSION and lead.startswith(MAGIC):
         raise InputError(f"{what} is version {lead[6]} of the .npy format; only up to {_NEWEST_VERSION} can be read")
@@ -36,11 +51,14 @@ def read_npy(data: Array, what: str) -> Array:
         raise InputError(f"{what} has a damaged .npy header: {error}") from error
     if dtype.hasobject:
         raise InputError(f"{what} holds pickled Python objects, which are never loaded", fix="save arrays of numbers")
-    return view(data[end:], dtype, shape, what, fortran=fortran)
+    return view(data[end:], dtype, shape, what, fortran=fortran), end
 
 
 def read_npz(archive: Archive) -> Entries:
     def member(name: str) -> Array:
-        return read_npy(archive.read(name), f"{archive.path}: {name}")
+        array, *more = read_npy(archive.read(name), f"{archive.path}: {name}")
+        if more:
+            raise InputError(f"{archive.path}: {name} holds several arrays", fix="save each under its own name")
+        return array
 
     return {name.removesuffix(".npy"): partial(member, name) for name in archive.members}

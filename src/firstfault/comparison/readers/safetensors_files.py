@@ -2,13 +2,13 @@
 
 import math
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from firstfault.comparison.content import Entries
+from firstfault.comparison.content import Annotated, Entries
 from firstfault.comparison.number_types import dtype_named, unpacked_float4
+from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array, map_file, view
 from firstfault.model.errors import InputError
 
@@ -39,18 +39,20 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:10] == b'{"' and int.from_bytes(start[:8], "little") <= _LONGEST_HEADER
 
 
-def read_safetensors(path: Path) -> Entries:
+def read_safetensors(path: ResultFile) -> Entries:
     data = map_file(path)
     end = 8 + int.from_bytes(data[:8].tobytes(), "little")
     if end > min(data.size, _LONGEST_HEADER):
         raise InputError(f"{path} claims a header of {end - 8:,} bytes, but the file holds only {data.size:,}")
     try:
         header = msgspec.json.decode(data[8:end].tobytes(), type=dict[str, msgspec.Raw])
-        header.pop("__metadata__", None)
+        metadata = msgspec.json.decode(header.pop("__metadata__", b"{}"), type=dict[str, object] | None) or {}
         tensors = {name: msgspec.json.decode(text, type=_Tensor) for name, text in header.items()}
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} has a damaged safetensors header: {error}") from error
-    return {name: partial(_array, data[end:], tensor, f"{path}: {name}") for name, tensor in tensors.items()}
+    entries: Entries = {name: partial(_array, data[end:], one, f"{path}: {name}") for name, one in tensors.items()}
+    metadata.pop("format", None)  # only says which framework wrote the file
+    return Annotated(entries, {f"the metadata {name}": str(value) for name, value in metadata.items()})
 
 
 def _array(data: Array, tensor: _Tensor, what: str) -> Array:

@@ -6,21 +6,22 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from firstfault.comparison import safe_pickle
-from firstfault.comparison.content import Entries
+from firstfault.comparison.content import Annotated, Entries
 from firstfault.comparison.number_types import DType, dtype_named, unpacked_float4
 from firstfault.comparison.readers.archive import Archive
 from firstfault.comparison.readers.objects import TORCH_FLOAT4, entries_of
+from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.safe_pickle import Inert
 from firstfault.comparison.storage import Array, map_file, view
 from firstfault.model.errors import InputError
 
 LEGACY_MAGIC = bytes.fromhex("8a0a6cfc9c46f9206aa85019")  # the first pickle's one number
+_SAVE_ONCE = "save one object to each file"
 _MOST_OBJECTS = 1_000_000
 _MOST_EXPANDED = 1 << 32  # values that a tensor may claim by repeating its storage
 _ONE_BYTE = re.compile(rf"{TORCH_FLOAT4}|bits(8|\dx\d)|u?int[1-7]")  # types that NumPy lacks, read as their bytes
@@ -133,7 +134,7 @@ def read_torch_zip(archive: Archive, pickle: str) -> Entries:
     return _entries(safe_pickle.load(io.BytesIO(archive.read(pickle).data), what, _KNOWN, storage), what)
 
 
-def read_torch_legacy(path: Path) -> Entries:
+def read_torch_legacy(path: ResultFile) -> Entries:
     """Five pickles (magic, version, system, the object, its storages' keys), then each storage after its length."""
     what, data = str(path), map_file(path)
     types: dict[str, DType] = {}
@@ -146,7 +147,7 @@ def read_torch_legacy(path: Path) -> Entries:
         types[key] = _storage_type(identity, "<")
         return _Storage(types[key], lambda: data[starts.get(key, data.size) :], what)
 
-    with path.open("rb") as file:
+    with path.path.open("rb") as file:
         *_, saved, keys = (safe_pickle.load(file, what, _KNOWN, storage) for _ in range(5))
         position = file.tell()
     if not isinstance(keys, list) or not set(map(str, keys)) <= set(types):
@@ -156,6 +157,8 @@ def read_torch_legacy(path: Path) -> Entries:
         position += 8 + int.from_bytes(data[position : position + 8].tobytes(), "little") * types[key].itemsize
     if position > data.size:
         raise InputError(f"{what} claims {position:,} bytes, but the file holds only {data.size:,}")
+    if position < data.size:
+        raise InputError(f"{what} has {data.size - position:,} more bytes after what torch.save wrote", fix=_SAVE_ONCE)
     return _entries(saved, what)
 
 
@@ -163,9 +166,10 @@ def _entries(saved: Any, what: str) -> Entries:
     walk = _Walk(what)
     plain = walk.plain(saved, ())
     if not walk.arrays and walk.classes:
-        names = ", ".join(sorted(walk.classes)[:3])
+        names = ", ".join(sorted(set(walk.classes))[:3])
         raise InputError(f"{what} holds no tensors, only pickled objects ({names}), whose code is never run")
-    return entries_of(plain, what)
+    classes = {f"the class of object {number}": name for number, name in enumerate(walk.classes, 1)}
+    return Annotated(entries_of(plain, what), classes)
 
 
 class _Walk:
@@ -174,7 +178,7 @@ class _Walk:
     def __init__(self, what: str) -> None:
         self.what = what
         self.objects = self.arrays = 0
-        self.classes: set[str] = set()
+        self.classes: list[str] = []
 
     def plain(self, value: Any, above: tuple[int, ...]) -> Any:
         self.objects += not isinstance(value, int | float)
@@ -198,7 +202,7 @@ class _Walk:
         if (array := self._numpy(value)) is not None:
             self.arrays += 1
             return array
-        self.classes.add(value.name)
+        self.classes.append(value.name)
         state = value.state if isinstance(value.state, dict) else {} if value.state is None else {"state": value.state}
         return self.plain({**dict(enumerate(value.arguments)), **state, **value.items}, above)
 

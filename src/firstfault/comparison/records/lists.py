@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,9 +13,12 @@ from firstfault.comparison.content import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule, Value
 from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally
+from firstfault.comparison.text.layout import counts_from
 from firstfault.comparison.text.limits import printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole, plain
-from firstfault.comparison.text.sheet import read_sheet
+from firstfault.comparison.text.remarks import compare_the_rest, name_the_rest
+from firstfault.comparison.text.sheet import Sheet, read_sheet
+from firstfault.comparison.text.survey import Survey, survey
 from firstfault.comparison.text.texts import column_names
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.model.cause import Outcome
@@ -28,8 +32,21 @@ _SAMPLED = 1000
 _LONGEST_INTEGER = 4000  # digits; Python refuses to convert many more
 
 
-def compare_lists(expected: Text, actual: Text, fields: Mapping[str, str | float], tolerance: Tolerance) -> Finding:
-    sides = _read(expected), _read(actual)
+def compare_lists(
+    expected: Text, actual: Text, fields: Mapping[str, str | float], tolerance: Tolerance, *, ignores_metadata: bool
+) -> Finding:
+    (ours, our_sheet), (theirs, their_sheet) = _read(expected), _read(actual)
+    finding = _compare_records((ours, theirs), fields, tolerance)
+    if our_sheet and their_sheet:
+        compare_the_rest(finding, our_sheet, their_sheet, tolerance, ignores_metadata=ignores_metadata)
+    elif found := our_sheet or their_sheet:
+        name_the_rest(finding, found)
+    return finding
+
+
+def _compare_records(
+    sides: tuple[list[Record], list[Record]], fields: Mapping[str, str | float], tolerance: Tolerance
+) -> Finding:
     if not sides[0] and not sides[1]:
         return Finding(Outcome.INCONCLUSIVE, "neither list holds a record")
     names = list(dict.fromkeys(name for side in sides for record in side for name in record))
@@ -86,25 +103,35 @@ def _default_rule(name: str, sides: tuple[list[Record], list[Record]], tolerance
     return Rule(absolute=float(limits.atol), relative=float(limits.rtol) + limits.ulp * limits.format.epsilon)
 
 
-def _read(text: Text) -> list[Record]:
+def _read(text: Text) -> tuple[list[Record], Survey | None]:
     first = next((line.lstrip() for line in text.lines() if line.strip()), "")
     as_json = text.suffix in JSON_LINES or first.startswith(("{", "["))
-    records = list(islice(_from_json_lines(text) if as_json else _from_sheet(text), _MOST_RECORDS + 1))
+    found = None if as_json else _surveyed(text)
+    read = _from_json_lines(text) if as_json else _from_sheet(found.sheet) if found else ()
+    records = list(islice(read, _MOST_RECORDS + 1))
     if len(records) > _MOST_RECORDS:
         raise InputError(
             f"{text.name} holds over {_MOST_RECORDS:,} records", fix="sort them, and compare them as arrays"
         )
-    return records
+    return records, found
 
 
-def _from_sheet(text: Text) -> Iterator[Record]:
+def _surveyed(text: Text) -> Survey | None:
+    """Survey a sheet of records. Its index is one more field, unless it only numbers the rows."""
     if (sheet := read_sheet(text)) is None:
-        return
+        return None
+    labels = [row[0] for row in sheet.sample]
+    numbered = len(sheet.index) == 1 and (counts_from(0, labels) or counts_from(1, labels))
+    found = survey(sheet)
+    return found if numbered else replace(found, sheet=found.sheet.with_index_as_data())
+
+
+def _from_sheet(sheet: Sheet) -> Iterator[Record]:
     header = column_names(sheet.header or [""] * len(sheet.columns))
     names = [name if name and header.count(name) == 1 else f"{name}{at + 1}" for at, name in enumerate(header)]
     for number, row in enumerate(sheet.rows(), 1):
         if len(row) != len(names):
-            raise InputError(f"{text.name}: data row {number:,} has {len(row)} cells, not {len(names)}")
+            raise InputError(f"{sheet.text.name}: data row {number:,} has {len(row)} cells, not {len(names)}")
         yield {name: _cell(cell, sheet.decimal) for name, cell in zip(names, row, strict=True)}
 
 
@@ -124,7 +151,7 @@ def _from_json_lines(text: Text) -> Iterator[Record]:
             continue
         try:
             value = json.loads(line)  # unlike stricter parsers, it takes the NaN and Infinity that Python writes
-            records = [dict(_flattened(item, "")) for item in (value if _is_list_of_objects(value) else [value])]
+            records = [_record(_flattened(item, "")) for item in (value if _is_list_of_objects(value) else [value])]
         except (ValueError, RecursionError) as error:
             problem, at = getattr(error, "msg", error), getattr(error, "lineno", 1) if one_array else number
             raise InputError(
@@ -133,14 +160,25 @@ def _from_json_lines(text: Text) -> Iterator[Record]:
         yield from records
 
 
+def _record(fields: Iterable[tuple[str, Value]]) -> Record:
+    """Names that come to the same, such as "t" and "T", are kept apart by a mark."""
+    record: dict[str, Value] = {}
+    for name, value in fields:
+        key = column_names([name])[0]
+        while key in record:
+            key += "'"
+        record[key] = value
+    return record
+
+
 def _is_list_of_objects(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _flattened(value: Any, name: str) -> Iterator[tuple[str, Value]]:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list) and value:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flattened(item, f"{name}.{key}" if name else str(key))
     else:
-        plain_value = _cell(str(value)) if isinstance(value, str | bool) else value
-        yield column_names([name or "value"])[0], plain_value
+        plain_value = _cell(str(value)) if isinstance(value, str | bool | dict | list) else value
+        yield name or "value", plain_value

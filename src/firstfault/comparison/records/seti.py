@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 
 from firstfault.comparison.content import Text
 from firstfault.comparison.finding import Finding
@@ -12,6 +13,7 @@ from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
+from firstfault.text_files import open_decompressed, open_text
 
 _ONE_PERCENT = Rule(relative=0.01)
 _EVERY_TYPE = {
@@ -60,11 +62,12 @@ def is_seti(text: Text) -> bool:
     return text.suffix == ".sah" or any("<workunit_header>" in line for line in islice(text.lines(), 5))
 
 
-def work_unit_of(text: Text) -> str | None:
+def work_unit_of(path: Path) -> str | None:
     """The name in the header, if this is a result of SETI@home's."""
     try:
-        head = "".join(line[:200] for line in islice(text.lines(), 8))
-    except (OSError, InputError):
+        with open_text(open_decompressed(path)) as file:
+            head = file.read(1600)
+    except (OSError, UnicodeError):
         return None
     return found[1].strip() if (found := re.search(r"<workunit_header>\s*<name>([^<]+)", head)) else None
 

@@ -5,17 +5,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from firstfault.comparison.readers.files import files_under, reading_of
+from firstfault.comparison.readers.files import reading_of
+from firstfault.comparison.readers.folders import files_under
+from firstfault.comparison.result_file import without_compression
 
-_LOG = re.compile(r"(.*?)(?:(?:^|[._-])(?:stderr|stdout|log)(?:\.txt|\.log)?|\.err)(?:\.gz|\.xz|\.zst)?", re.IGNORECASE)
+_LOG = re.compile(
+    r"(.*?)(?:(?:^|[._-])(?:stderr|stdout|log)(?:\.txt|\.log)?|\.err)(?:\.gz|\.bz2|\.xz|\.zst)?", re.IGNORECASE
+)
 
 
-def results_and_logs(paths: Sequence[str]) -> tuple[list[Path], list[Path]]:
+def results_and_logs(paths: Sequence[str], skipped: list[Path]) -> tuple[list[Path], list[Path]]:
     files: list[Path] = []
     for path in map(Path, paths):
         with reading_of(path):
             path.stat()
-            files += sorted(files_under(path)) if path.is_dir() else [path]
+            files += sorted(files_under(path, skipped)) if path.is_dir() else [path]
     files = list(dict.fromkeys(files))
     logs = {path for path in files if _LOG.fullmatch(path.name)}
     return [path for path in files if path not in logs], [path for path in files if path in logs]
@@ -30,10 +34,11 @@ def logs_of(units: Mapping[str, Sequence[Path]], logs: Sequence[Path]) -> dict[P
     found = {}
     for replicas in units.values():
         for result in replicas:
+            stem = without_compression(result).stem
             others = [other for other in replicas if other != result]
-            choices = [beside.get((result.parent, name)) for name in (result.name, result.stem)]
-            if all(other.stem != result.stem for other in others) and len(by_name.get(result.stem, ())) == 1:
-                choices.append(by_name[result.stem][0])
+            choices = [beside.get((result.parent, name)) for name in (result.name, stem)]
+            if all(without_compression(other).stem != stem for other in others) and len(by_name.get(stem, ())) == 1:
+                choices.append(by_name[stem][0])
             if all(other.parent != result.parent for other in others):
                 choices.append(beside.get((result.parent, "")))
             if own := next(filter(None, choices), None):

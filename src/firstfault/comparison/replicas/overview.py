@@ -45,6 +45,8 @@ def overview(grouping: Grouping, votes: Mapping[str, Vote], jobs: Sequence[Judge
         *_listed("not compared", [[job] for job in unjudged]),
         Note(f"{counted(len(jobs), 'result')}, {grouping.rule}", "grouped", grade),
     ]
+    gaps = list(dict.fromkeys(gap for vote in votes.values() for gap in vote.not_checked))
+    verdict.not_checked = gaps[:_MOST_LISTED] + [f"{len(gaps) - _MOST_LISTED:,} more"] * (len(gaps) > _MOST_LISTED)
     verdict.next_steps = [_NAME_THE_UNIT] if doubtful else [_BREAK_THE_TIE] if split else []
     return verdict
 

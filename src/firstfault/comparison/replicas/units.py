@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from firstfault.comparison.content import Text
 from firstfault.comparison.records.seti import work_unit_of
+from firstfault.comparison.result_file import without_compression
 from firstfault.comparison.wrong_set import spread
 
 Agree = Callable[[Path, Path], bool]
@@ -33,7 +33,7 @@ def grouped(results: Sequence[Path], pattern: re.Pattern[str] | None, agree: Agr
     if pattern:
         found = {path: match for path in results if (match := pattern.search(path.as_posix()))}
         return Grouping(_by({path: match[min(pattern.groups, 1)] or "" for path, match in found.items()}), "by --unit")
-    stated = {path: unit for path in results if (unit := work_unit_of(Text(str(path), path)))}
+    stated = {path: unit for path in results if (unit := work_unit_of(path))}
     if 2 * len(stated) > len(results):
         return Grouping(_by(_with_namesakes(stated, results)), "by the work unit in their headers")
     parts = _parts(results)
@@ -67,7 +67,7 @@ def _names_in(path: Path) -> Iterator[str]:
 
 def _parts(results: Sequence[Path]) -> dict[Path, _Parts]:
     """Each path below the folder that they share, without its suffix."""
-    whole = {path: path.absolute().parts for path in results}
+    whole = {path: without_compression(path).absolute().parts for path in results}
     shared = len(Path(os.path.commonpath([path.absolute().parent for path in results])).parts)
     return {path: (*parts[shared:-1], _SUFFIX.sub("", parts[-1])) for path, parts in whole.items()}
 

@@ -16,6 +16,7 @@ _MOST_CAMPS = 16  # that a replica is tried against
 class Vote:
     camps: list[list[Path]] = field(default_factory=list)  # of replicas that agree, the largest first
     unjudged: dict[Path, str] = field(default_factory=dict)  # and why
+    not_checked: list[str] = field(default_factory=list)  # of replicas that agree
 
     @property
     def majority(self) -> list[Path] | None:
@@ -44,6 +45,7 @@ def _join(vote: Vote, replica: Path, options: Options) -> None:
         verdict = compared(camp[0], replica, options)
         if verdict.outcome is Outcome.CLEAN:
             camp.append(replica)
+            vote.not_checked += verdict.not_checked
             return
         if verdict.outcome is Outcome.INCONCLUSIVE:
             # That does not say which of the two is unreadable. One that has agreed with another is not.

@@ -1,28 +1,21 @@
-"""Rows and cells as people and spreadsheets save them: the separator, the decimal mark, titles and the header."""
+"""A table as people and programs save it: its separator, its decimal mark, and which cells are data."""
 
-import csv
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from firstfault.comparison.content import Text
+from firstfault.comparison.text.layout import find_layout, numbers_in, usual_length
 from firstfault.comparison.text.numerals import plain
-from firstfault.model.errors import InputError
+from firstfault.comparison.text.rows import BLANKS, Row, is_empty, may_be_row, split
 
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 18
-_MOST_TITLE_ROWS = 30
-_BLANKS = " "  # any run of white space
 # In order of preference. "1,5" is two cells before it is one number.
 _DIALECTS = (
     *((separator, decimal) for separator in ";\t" for decimal in ".,"),
-    *((",", "."), (",", ","), ("|", "."), ("|", ","), (_BLANKS, "."), (_BLANKS, ",")),
+    *((",", "."), (",", ","), ("|", "."), ("|", ","), (BLANKS, "."), (BLANKS, ",")),
 )
-# Comments, Excel's hint, Markdown's fences, rules and empty rows.
-_NO_DATA = re.compile(r"\s*(#(?![A-Z/0]+[!A]).*|sep=.|```\w*|[-=+|_,;\s]*)\s*")
-
-Row = list[str]
 
 
 @dataclass(frozen=True)
@@ -30,91 +23,92 @@ class Sheet:
     text: Text
     separator: str
     decimal: str
-    columns: tuple[int, ...]  # those that are not empty throughout
-    header: Row | None
-    lead: list[Row]  # all that stands above the data, the header included
+    lead: list[Row]  # the rows above the data, the header included
+    titles: list[Row]  # those of them that are not the header
+    names: Row | None  # the header, with a name for every cell of a row
+    sample: list[Row]  # the first rows of data, with all their cells
+    columns: tuple[int, ...]  # those that hold data
+    index: tuple[int, ...] = ()  # those that label the rows
+    keeps_empty_rows: bool = False  # as rows of NaN, which is what pandas means by them
+    footer: int | None = None  # how many rows, empty ones too, lie between the lead and a footer
+
+    @property
+    def header(self) -> Row | None:
+        return None if self.names is None else [self.names[at] if at < len(self.names) else "" for at in self.columns]
+
+    def with_index_as_data(self) -> "Sheet":
+        return replace(self, columns=(*self.index, *self.columns), index=())
+
+    def below_lead(self, comments: list[str] | None = None) -> Iterator[Row]:
+        """Pass the lead, and return every row after it, with all its cells."""
+        rows = split(self.text.lines(), self.separator, self.text.name, comments)
+        for _ in self.lead:
+            next((row for row in rows if not is_empty(row)), None)
+        return rows
 
     def rows(self) -> Iterator[Row]:
-        """The data. A row of another width than the rest is passed on as it is."""
-        width, dense = self.columns[-1] + 1, self.columns[-1] + 1 == len(self.columns)
-        for row in islice(_split(self.text.lines(), self.separator, self.text.name), len(self.lead), None):
+        """Yield the data. A row of another width than the rest is passed on as it is."""
+        width, known = self.columns[-1] + 1, {*self.index, *self.columns}
+        dense, start = len(known) == width == self.columns[0] + len(self.columns), self.columns[0]
+        for row in self._body():
             if dense and len(row) == width:
-                yield row
-            elif len(row) >= width and not any(row[at].strip() for at in range(len(row)) if at not in self.columns):
+                yield row[start:] if start else row
+            elif is_empty(row):
+                yield [""] * len(self.columns)
+            elif len(row) >= width and not any(row[at].strip() for at in range(len(row)) if at not in known):
                 yield [row[at] for at in self.columns]
             else:
                 yield row
 
+    def labels(self) -> Iterator[Row]:
+        """Yield the index of each row."""
+        return ([row[at] for at in self.index if at < len(row)] for row in self._body())
+
+    def _body(self) -> Iterator[Row]:
+        rows = islice(self.below_lead(), self.footer)
+        return rows if self.keeps_empty_rows else (row for row in rows if not is_empty(row))
+
 
 def read_sheet(text: Text, width: int | None = None) -> Sheet | None:
-    """`width` settles a tie, when the other side has shown how many columns to expect."""
+    """Read text as a table, in the dialect that fits it best. `width`, the other side's, settles a tie."""
     head, length = [], 0
-    for line in islice((line for line in text.lines() if not _NO_DATA.fullmatch(line)), _HEAD_LINES):
+    for line in islice(filter(may_be_row, text.lines()), _HEAD_LINES):
         head.append(line)
         if (length := length + len(line)) > _HEAD_CHARACTERS:
             break
-    candidates = []
+    sheets = []
     for separator, decimal in _DIALECTS:
-        if (separator == _BLANKS or any(separator in line for line in head)) and (
+        if (separator == BLANKS or any(separator in line for line in head)) and (
             decimal == "." or any("," in line for line in head)
         ):
-            rows = list(_split(head, separator, text.name))
-            if sheet := _laid_out(text, separator, decimal, rows):
-                candidates.append((_fit(sheet, rows, width), sheet))
-    return max(candidates, key=lambda candidate: candidate[0], default=(None, None))[1]
+            rows = [row for row in split(head, separator, text.name) if not is_empty(row)]
+            sheets += [_sheet(text, separator, decimal, rows)] if rows else []
+    # The wrong separator can make a neat table of a footer alone, and titles of all the data.
+    digits = [sum(len(number) for row in sheet.sample for number in numbers_in(row, sheet.decimal)) for sheet in sheets]
+    likely = [sheet for sheet, count in zip(sheets, digits, strict=True) if 2 * count >= max(digits)]
+    return max(likely, key=lambda sheet: _fit(sheet, width), default=None)
 
 
-def _split(lines: Iterable[str], separator: str, name: str) -> Iterator[Row]:
-    kept = (line for line in lines if line[0].isdigit() or not _NO_DATA.fullmatch(line))
-    if separator == _BLANKS:
-        yield from ([cell.strip('"') for cell in re.findall(r'"[^"]*"|[^ \t\n]+', line)] for line in kept)
-        return
-    try:
-        yield from (row for row in csv.reader(kept, delimiter=separator, skipinitialspace=True) if any(row))
-    except csv.Error as error:
-        raise InputError(f"{name} cannot be read as a table: {error}") from error
+def _sheet(text: Text, separator: str, decimal: str, rows: list[Row]) -> Sheet:
+    layout = find_layout(rows, decimal)
+    lead, data, levels = rows[: layout.start], rows[layout.start :], [rows[at] for at in layout.header]
+    names = [" ".join(filter(None, map(str.strip, parts))) for parts in zip(*levels, strict=False)] or None
+    # A footer, or a row that is too long, adds no column.
+    length = usual_length(data or rows)
+    shaping = [row for row in data if len(row) <= length]
+    used = {at for row in [*shaping, *levels] for at, cell in enumerate(row) if cell.strip()} or {0}
+    columns = tuple(sorted(at for at in used if at >= layout.index))
+    titles = [row for at, row in enumerate(lead) if at not in layout.header]
+    return Sheet(text, separator, decimal, lead, titles, names, data, columns, tuple(range(layout.index)))
 
 
-def _filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _names_all(row: Row, width: int) -> bool:
-    """pandas and R leave the column of row numbers unnamed."""
-    return _filled(row) + (len(row) == width and not row[0].strip()) >= width
-
-
-def _laid_out(text: Text, separator: str, decimal: str, rows: list[Row]) -> Sheet | None:
-    if not any(map(_filled, rows)):
-        return None
-    width = Counter(_filled(row) for row in reversed(rows)).most_common(1)[0][0]
-    top = rows[:_MOST_TITLE_ROWS]
-    numbers = [sum(plain(cell, decimal) is not None for cell in row[:1000]) for row in top]
-    usual = Counter(reversed(numbers)).most_common(1)[0][0]
-    # The data begins at the first full row with numbers that no row of names follows closely.
-    names = [at for at, row in enumerate(top) if not numbers[at] and _names_all(row, width)]
-    start = next((at for at, row in enumerate(top) if _filled(row) >= width and numbers[at] >= max(usual, 1)), None)
-    if start is None:
-        start = names[0] + 1 if names else 0
-    while start and numbers[start - 1] and len(rows[start - 1]) == len(rows[start]) and (not names or names[0] < start):
-        if not names and _filled(rows[start - 1]) > numbers[start - 1] + width - usual:
-            break
-        start -= 1  # a first row with a gap in it is still data
-    header = next((rows[at] for at in names if at < start), None)
-    used = {at for row in [*rows[start:], header or []] for at, cell in enumerate(row) if cell.strip()}
-    if not used:
-        return None
-    columns = tuple(sorted(used))
-    named = [(header[at].strip() if at < len(header) else "") for at in columns] if header else None
-    return Sheet(text, separator, decimal, columns, named, rows[:start])
-
-
-def _fit(sheet: Sheet, rows: list[Row], width: int | None) -> tuple[float | bool, ...]:
+def _fit(sheet: Sheet, width: int | None) -> tuple[float | bool, ...]:
     """Better dialects leave rows of one width, full of numbers, under a header as wide."""
-    data = rows[len(sheet.lead) :]
+    data = sheet.sample
     cells = [cell for row in data for cell in row[:100] if cell.strip()]
     numeric = sum(plain(cell, sheet.decimal) is not None for cell in cells) / max(len(cells), 1)
     even = Counter(map(len, data)).most_common(1)[0][1] / len(data) if data else 0
     grouped = sum("," in cell for cell in cells) if sheet.decimal == "." and sheet.separator == ";" else 0
-    several = len(sheet.columns) > 1 or numeric == 1
-    return several, round(even, 1), numeric, len(sheet.columns) == width, sheet.header is not None, -grouped
+    several = len(sheet.columns) + len(sheet.index) > 1 or numeric == 1
+    named = sheet.names is not None and len(sheet.names) > 1
+    return several, round(even, 1), numeric, named, len(sheet.columns) == width, sheet.names is not None, -grouped

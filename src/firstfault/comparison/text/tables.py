@@ -12,7 +12,8 @@ from firstfault.comparison.number_types import is_integer, is_number
 from firstfault.comparison.storage import Array, pieces, spooled
 from firstfault.comparison.text.limits import joined, printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole, plain
-from firstfault.comparison.text.sheet import Row, Sheet
+from firstfault.comparison.text.rows import Row
+from firstfault.comparison.text.sheet import Sheet
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.comparison.wrong_set import spread
 from firstfault.model.errors import InputError
@@ -48,9 +49,7 @@ def read_table(sheet: Sheet) -> Table:
         values = _parsed(sheet, np.dtype(np.int64 if whole else np.float64))
     except _NotWhole:
         values = _parsed(sheet, np.dtype(np.float64))
-    table = Table(values.reshape(-1, width), sheet.header, np.array(numerals, object).reshape(-1, width))
-    row_numbers = width > 1 and sheet.header and not sheet.header[0] and (np.diff(table.values[:, 0]) == 1).all()
-    return table.taking(slice(1, None)) if row_numbers else table  # as pandas and R write them
+    return Table(values.reshape(-1, width), sheet.header, np.array(numerals, object).reshape(-1, width))
 
 
 class _NotWhole(Exception):
@@ -141,12 +140,16 @@ def compare_tables(expected: Table | Array, actual: Table | Array, tolerance: To
     return compare_arrays(sides[0], sides[1], joined(parts, width))
 
 
+def is_listing_of(array: Array, shape: tuple[int, ...]) -> bool:
+    """Return whether a table of this shape could list the array. Text has only two axes, so it folds any others."""
+    if shape[0] * shape[1] != array.size or not array.size:
+        return False
+    return 1 in shape or shape[1] in (array.shape[-1], array.size // array.shape[0])
+
+
 def _shaped(values: Array, arrays: list[Array]) -> Array:
-    """Text has only two axes, so it takes the shape of an array whose values it could be a listing of."""
-    if arrays and arrays[0].size == values.size:
-        shape = arrays[0].shape
-        if 1 in values.shape or values.shape[1] in (shape[-1], values.size // shape[0]):
-            return values.reshape(shape)
+    if arrays and is_listing_of(arrays[0], values.shape):
+        return values.reshape(arrays[0].shape)
     return values.reshape(-1) if 1 in values.shape else values
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from firstfault.comparison.content import Text
@@ -9,33 +10,49 @@ from firstfault.comparison.finding import Finding
 from firstfault.comparison.storage import Array
 from firstfault.comparison.text.lines import compare_lines
 from firstfault.comparison.text.numerals import plain
-from firstfault.comparison.text.sheet import Row, Sheet, read_sheet
-from firstfault.comparison.text.tables import NotATable, Table, compare_tables, read_table
+from firstfault.comparison.text.remarks import compare_the_rest, name_the_rest
+from firstfault.comparison.text.rows import Row
+from firstfault.comparison.text.sheet import Sheet, read_sheet
+from firstfault.comparison.text.survey import fitted_to_shape, fitted_together, survey
+from firstfault.comparison.text.tables import NotATable, compare_tables, is_listing_of, read_table
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
+from firstfault.model.fault import Note
 
 
-def table_like(text: Text, array: Array) -> Table:
-    """The text as a table, to set against an array."""
+def compare_with_array(expected: Text | Array, actual: Text | Array, tolerance: Tolerance) -> Finding:
+    """Compare a table with an array, in either order."""
+    text = next(side for side in (expected, actual) if isinstance(side, Text))
+    array = next(side for side in (expected, actual) if not isinstance(side, Text))
     sheet = read_sheet(text, array.shape[-1] if array.ndim > 1 else 1)
     if sheet is None:
         raise InputError(f"{text.name} holds no rows of numbers to compare with an array")
-    return read_table(sheet)
+    found = fitted_to_shape(survey(sheet), partial(is_listing_of, array))
+    table = read_table(found.sheet)
+    finding = compare_tables(table, array, tolerance) if text is expected else compare_tables(array, table, tolerance)
+    name_the_rest(finding, found)
+    return finding
 
 
-def compare_texts(expected: Text, actual: Text, tolerance: Tolerance) -> Finding:
+def compare_texts(expected: Text, actual: Text, tolerance: Tolerance, *, ignores_metadata: bool = False) -> Finding:
     spreadsheets = expected.is_spreadsheet or actual.is_spreadsheet
     if spreadsheets or _remarks(expected) == _remarks(actual):
         ours = read_sheet(expected)
         theirs = ours and read_sheet(actual, len(ours.columns))
         if ours and theirs and spreadsheets:
-            return _compare_sheets(read_sheet(expected, len(theirs.columns)) or ours, theirs, tolerance)
-        if ours and theirs and ours.lead == theirs.lead:
+            sides = fitted_together(survey(read_sheet(expected, len(theirs.columns)) or ours), survey(theirs))
+            if sides[0].full_rows or sides[1].full_rows:
+                finding = _compare_sheets(sides[0].sheet, sides[1].sheet, tolerance)
+                compare_the_rest(finding, *sides, tolerance, ignores_metadata=ignores_metadata)
+                return finding
+        elif ours and theirs and (ours.lead, ours.columns) == (theirs.lead, theirs.columns):
             with suppress(NotATable):
-                tables = read_table(ours), read_table(theirs)
+                tables = [
+                    read_table(replace(one.with_index_as_data(), keeps_empty_rows=True)) for one in (ours, theirs)
+                ]
                 if tables[0].values.shape == tables[1].values.shape:
-                    return compare_tables(*tables, tolerance)
+                    return compare_tables(tables[0], tables[1], tolerance)
     return compare_lines(expected.lines, actual.lines, tolerance)
 
 
@@ -44,7 +61,7 @@ def _remarks(text: Text) -> list[str]:
     return [
         line.rstrip()
         for line in text.lines()
-        if line.lstrip()[:1] == "#" or (not any(map(str.isalnum, line)) and line.strip())
+        if line.lstrip().startswith(("#", "sep=", "```")) or (not any(map(str.isalnum, line)) and line.strip())
     ]
 
 
@@ -52,10 +69,10 @@ def _compare_sheets(expected: Sheet, actual: Sheet, tolerance: Tolerance) -> Fin
     order = None
     if expected.header and actual.header:
         ours, theirs = (column_names(header) for header in (expected.header, actual.header))
-        if sorted(ours) != sorted(theirs) and sorted(filter(None, ours)) != sorted(filter(None, theirs)):
+        if sorted(ours) != sorted(theirs) or (ours != theirs and len(set(ours)) < len(ours)):
             summary = f"the columns differ: expected {_listed(expected.header)}; actual {_listed(actual.header)}"
             return Finding(Outcome.FAULT, summary)
-        if ours != theirs and len(set(ours)) == len(ours) == len(theirs):
+        if ours != theirs:
             order = [theirs.index(name) for name in ours]
     try:
         tables = read_table(expected), read_table(actual)
@@ -63,8 +80,8 @@ def _compare_sheets(expected: Sheet, actual: Sheet, tolerance: Tolerance) -> Fin
         finding = compare_tables(tables[0], reordered, tolerance)
     except NotATable:
         finding = compare_lines(partial(_as_lines, expected, None), partial(_as_lines, actual, order), tolerance, "row")
-    if _titles(expected) != _titles(actual):
-        finding.not_checked.append("the lines above the tables, which differ")
+    if expected.header and actual.header and sorted(expected.header) != sorted(actual.header):
+        finding.warnings.append(Note("the columns' names differ in case or spacing"))
     return finding
 
 
@@ -74,11 +91,6 @@ def column_names(header: Row) -> list[str]:
 
 def _listed(header: Row) -> str:
     return ", ".join(header[:12]) + ", ..." * (len(header) > 12)
-
-
-def _titles(sheet: Sheet) -> list[Row]:
-    rows = ([cell.strip() for cell in row if cell.strip()] for row in sheet.lead)
-    return [row for row in rows if row != [name for name in sheet.header or [] if name]]
 
 
 def _as_lines(sheet: Sheet, order: list[int] | None) -> Iterator[str]:

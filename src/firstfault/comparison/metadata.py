@@ -1,0 +1,27 @@
+"""Compares what lies beside the data, such as titles, comments and attributes, or names it as not checked."""
+
+from collections.abc import Sequence
+
+from firstfault.comparison.finding import Finding
+from firstfault.model.cause import Outcome
+from firstfault.model.fault import Note, Step
+
+_MOST_LISTED = 3
+_WIDTH_SHOWN = 40
+
+IGNORE_METADATA = Step("If only the data matters, pass --ignore-metadata")
+
+
+def add_difference(finding: Finding, summary: str, lines: Sequence[str], step: Step | None = None) -> None:
+    """Record that a part beside the data differs. That makes a fault even of data that agrees."""
+    if not finding.differs:
+        agreed = "the data agrees, but " if finding.outcome is Outcome.CLEAN else ""
+        finding.outcome, finding.summary = Outcome.FAULT, agreed + summary
+        finding.next_steps += [step] if step else []
+    finding.evidence.append(Note(summary, "also", lines=list(lines)))
+
+
+def listed(items: Sequence[str]) -> str:
+    """Quote the first few of some lines or names."""
+    shown = ", ".join(repr(item[:_WIDTH_SHOWN] + "..." * (len(item) > _WIDTH_SHOWN)) for item in items[:_MOST_LISTED])
+    return shown + f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
