@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from firstfault.model.cause import Cause, Certainty, Outcome
+from firstfault.platforms.pytorch.records import load
 from torch_server import Server, line_of
 
 pytestmark = pytest.mark.skipif(
@@ -86,3 +87,23 @@ def test_plain_run_neither_waits_nor_breaks_a_capture(gpu, name):
 
 def test_plain_run_names_the_step_in_compiled_graphs(gpu):
     assert gpu.run("on_gpu.inductor").fault.step == 4
+
+
+@pytest.mark.parametrize("numerics", [False, True])
+def test_workers_are_forked_safely_while_results_are_on_their_way(gpu, numerics):
+    ran = gpu.run("on_gpu.forks_workers", numerics=numerics)
+    assert (ran.verdict.exit_status, ran.verdict.outcome) == (0, Outcome.CLEAN), ran.output
+
+
+@pytest.mark.parametrize("numerics", [False, True])
+def test_a_device_fault_is_left_to_the_program(gpu, numerics):
+    ran = gpu.run("on_gpu.bad_index", numerics=numerics)
+    assert (ran.verdict.exit_status, ran.output.splitlines()[-1]) == (7, "caught"), ran.output
+    assert [(record.failures, record.sightings) for record in load(gpu.folder / ran.verdict.run_folder)[0]] == [
+        ({}, [])
+    ]
+
+
+def test_every_step_skipped_by_a_fused_optimizer_is_a_fault(gpu):
+    assert gpu.run("unharmed.one_of_two_skips").fault.step == 0
+    assert gpu.run("unharmed.one_of_two_skips", bad=False).verdict.outcome is Outcome.CLEAN

@@ -123,3 +123,30 @@ def sampled(bad):
     """multinomial() asserts on the device, which leaves nothing to be read from it."""
     chances = (noise(4, 9).half() * (300 if bad else 1)).square().softmax(-1)  # @sampled
     return torch.multinomial(chances, 1)
+
+
+def forks_workers(_):
+    """Each epoch's workers are forked while the last step is still running."""
+    data = torch.utils.data.TensorDataset(torch.randn(2048, 32))
+    loader = torch.utils.data.DataLoader(data, 1024, num_workers=2, multiprocessing_context="fork")
+    model = torch.nn.Sequential(torch.nn.Linear(32, 4096), torch.nn.Linear(4096, 4096)).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-5)
+    for _ in range(4):
+        for (x,) in loader:
+            optimizer.zero_grad()
+            model(x.cuda()).square().mean().backward()
+            torch.cuda._sleep(200_000_000)
+            optimizer.step()
+    return model[0].bias
+
+
+def bad_index(bad):
+    """Catches a device assert in the middle of training."""
+    model, rows = perceptron(), noise(6, 4)
+    indices = [torch.tensor([9 if bad and step == 3 else 0], device="cuda") for step in range(6)]
+    try:
+        train(model, lambda step: model(rows[indices[step]]).square().mean(), steps=6)
+        torch.cuda.synchronize()
+    except RuntimeError:
+        print("caught")
+        raise SystemExit(7) from None

@@ -5,15 +5,11 @@ from collections.abc import Sequence
 from firstfault.judge.fold import folded_notes, rank_list
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Note
-from firstfault.model.wording import counted
 from firstfault.platforms.pytorch import traced, untraced
 from firstfault.platforms.pytorch.inside.record import How, Record, Sink
 from firstfault.platforms.pytorch.senders import Seen, route
-from firstfault.platforms.pytorch.severity import Severity, may_yet_pass, severity, stalled, went_on
-from firstfault.platforms.pytorch.wording import number
+from firstfault.platforms.pytorch.severity import Severity, ended_skipping, may_yet_pass, severity, stalled, went_on
 from firstfault.watch.folder import SavedRun
-
-_MANY_SKIPS = 10  # in a row, and still going on at the end
 
 
 def read(records: Sequence[Record], run: SavedRun) -> Findings:
@@ -36,9 +32,10 @@ def read(records: Sequence[Record], run: SavedRun) -> Findings:
         for seen in graded[Severity.WARNING]
         if seen.sighting.time < until and not ((origin := seen.sighting.origin) and origin.site in faulty)
     ]
-    return Findings(
-        events=[event] if event else [], warnings=folded_notes(warnings + ([] if event else _skips(records)))
-    )
+    findings = Findings(events=[event] if event else [], warnings=folded_notes(warnings))
+    if not event and (skipping := next(filter(ended_skipping, records), None)):
+        findings.extend(untraced.unsettled(skipping, run))
+    return findings
 
 
 def _has_traced_twin(seen: Seen) -> bool:
@@ -69,11 +66,3 @@ def _precedence(legs: Sequence[Seen]) -> tuple[bool, int, bool, bool, bool, floa
     unknown = origin is None or origin.how in (How.RECEIVED, How.UNSEEN)
     harmless_so_far = harm.sink is Sink.LAUNCH
     return harmless_so_far, harm.step, unknown, origin is None and harm.sink is not Sink.LOSS, len(legs) > 1, harm.time
-
-
-def _skips(records: Sequence[Record]) -> list[Note]:
-    return [
-        Note(f"GradScaler skipped the last {counted(scaling.streak, 'step')}, and its scale is {number(scaling.scale)}")
-        for record in records
-        if (scaling := record.scaling) and (scaling.streak >= _MANY_SKIPS or scaling.streak == record.steps > 1)
-    ][:1]

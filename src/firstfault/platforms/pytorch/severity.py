@@ -5,7 +5,7 @@ from enum import Enum, auto
 from firstfault.platforms.pytorch.inside.record import How, Kind, Origin, Record, Scaling, Sighting, Sink
 
 _STALLED = 10  # bad iterations in a row, with no good step after them, are no longer a skipped batch
-_SKIPS_BELOW_ONE = 5
+_MANY_SKIPS = 5  # in a row
 SKIPS_AT_ANY_SCALE = 40  # more halvings than any initial scale calls for
 
 
@@ -82,7 +82,13 @@ def stalled(scaling: Scaling | None) -> bool:
     """Whether GradScaler ended in a run of skipped steps that no scale would have cured."""
     if scaling is None:
         return False
-    return scaling.streak >= SKIPS_AT_ANY_SCALE or (scaling.streak >= _SKIPS_BELOW_ONE and scaling.scale < 1)
+    return scaling.streak >= SKIPS_AT_ANY_SCALE or (scaling.streak >= _MANY_SKIPS and scaling.scale <= 1)
+
+
+def ended_skipping(record: Record) -> bool:
+    """Whether GradScaler skipped every step, or many at the end. A smaller scale may or may not have cured that."""
+    scaling = record.scaling
+    return scaling is not None and scaling.streak >= min(_MANY_SKIPS, max(scaling.steps or record.steps, 1))
 
 
 def _of_skips(sighting: Sighting, origin: Origin, scaling: Scaling | None) -> Severity:

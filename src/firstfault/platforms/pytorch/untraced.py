@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from firstfault.model.cause import Cause, Certainty
-from firstfault.model.event import Event
+from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch import history
@@ -39,14 +39,31 @@ def event(first: Seen, faults: Sequence[Seen], run: SavedRun) -> Event:
 def stall(record: Record, run: SavedRun) -> Event:
     scaling = record.scaling
     assert scaling is not None
-    step = scaling.last_step - scaling.streak + 1
-    summary = f"{STALL} from step {step} on, and its scale fell to {number(scaling.scale)}"
-    why = f"the gradients were not finite in {counted(scaling.streak, 'step')} running, whatever the scale"
+    step = scaling.last_step - scaling.streak + 1 if scaling.first_skipped is None else scaling.first_skipped
+    summary = f"{STALL} from step {step} on, and its scale ended at {number(scaling.scale)}"
+    why = (
+        f"the gradients were not finite in {counted(scaling.streak, 'step')} running, so the optimizer changed nothing"
+    )
     return Event(
         fault=Fault(cause=Cause.NON_FINITE, summary=summary, step=step),
         time=scaling.streak_began,
         evidence=[Note(why, "why", Certainty.INFERRED)],
         next_steps=_find_origin(run),
+    )
+
+
+def unsettled(record: Record, run: SavedRun) -> Findings:
+    """Say what is unknown about a run that ended while GradScaler was skipping steps."""
+    scaling = record.scaling
+    assert scaling is not None
+    every = scaling.streak >= (scaling.steps or record.steps)
+    which = f"every step ({scaling.streak:,})" if every else f"the last {counted(scaling.streak, 'step')}"
+    text = f"GradScaler skipped {which}, and its scale is {number(scaling.scale)}"
+    if run.ended is None:
+        return Findings(warnings=[Note(text)])
+    return Findings(
+        gaps=[f"{text}: the run ended too soon to tell whether a smaller scale makes the gradients finite"],
+        next_steps=[Step("Run more steps, or give GradScaler a smaller init_scale.")],
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -23,17 +24,19 @@ def _recorder() -> Any:
 
 def _guarded_pool(cuda: Any, recorder: Any) -> Any:
     padding, gave_back = recorder.firstfault_pool_padding(), recorder.firstfault_pool_gave_back
+    getpid = os.getpid  # a module's names may be gone when the last array is freed
 
     class Lease:
         """Holds a block of the pool, which goes back only after the recorder has been told."""
 
-        __slots__ = ("block",)
+        __slots__ = ("block", "pid")
 
         def __init__(self, block: Any) -> None:
-            self.block = block
+            self.block, self.pid = block, getpid()
 
         def __del__(self) -> None:
-            gave_back(self.block.ptr)
+            if self.pid == getpid():  # checking the padding uses CUDA, which a forked child cannot
+                gave_back(self.block.ptr)
 
     class GuardedPool(cuda.MemoryPool):  # type: ignore[misc]
         def malloc(self, size: int) -> Any:

@@ -7,5 +7,6 @@ Its rules:
 - A failure here never reaches the program. It goes into the record as something unwatched (`shield.py`).
 - No tensor of the program's is written, and no random number is drawn from its generators.
 - Without tracing, the host never waits for a device (`mailbox.py`).
+- A forked child frees and uses nothing that we held in its parent (`forks.py`).
 - All that is kept, in memory or on disk, is bounded.
 """

@@ -81,6 +81,12 @@ def caller() -> FrameType | None:
     return frame
 
 
+def hide_frame(error: BaseException) -> None:
+    """Take the wrapper that caught the program's exception out of its traceback. Follow it with a bare `raise`."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
 def owner_of(frame: FrameType | None) -> Owner:
     """With no frame at all, torch called from one of its own threads."""
     return Owner.ENGINE if frame is None else _OWNERS[frame.f_code.co_filename]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .call import Call
+from .forks import per_process
 from .journal import Journal
 from .ledger import Ledger
 from .modules import Modules, name_of_tensor
@@ -47,6 +48,9 @@ class Harm(Listener):
         self.model_lost = False  # from here on every operator would be a follow-on
         self._journal, self._training, self._places, self._modules = journal, training, places, modules
         self._sinks, self._ledger, self._queue = sinks, ledger, queue
+        per_process(self._begin)
+
+    def _begin(self) -> None:
         self._bad_loss: Sighting | None = None
         self._bad_gradients: list[Trace] = []
         self._skips = 0
@@ -114,7 +118,7 @@ class Harm(Listener):
     def unscaling(self, traces: list[Trace]) -> None:
         self._bad_gradients = sorted(self._bad_gradients + traces, key=Trace.blame)[:1]
 
-    def scaling(self, scale: Tensor) -> None:
+    def scaling(self, found: list[Tensor]) -> None:
         with self._queue.lock:
             self._queue.settle()
             self._apply_loss()

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from .contract import FOLDER, RUN_VARIABLE
+from .forks import per_process
 from .record import Record, Sighting, Sink
 
 _SECONDS_BETWEEN_SAVES = 5.0
@@ -24,12 +25,12 @@ _PASSING = (Sink.SKIPPED, Sink.SENT, Sink.BATCH, Sink.READ)
 class Journal:
     def __init__(self) -> None:
         self.run_folder = Path(os.environ[RUN_VARIABLE])
-        self._begin()
-        os.register_at_fork(after_in_child=self._begin)
+        per_process(self._begin)
 
     def _begin(self) -> None:
         self.record = Record(pid=os.getpid(), parent=os.getppid(), host=os.uname().nodename)
         self.name = f"{self.record.pid}-{time.time_ns():x}"
+        self.device_failed = False  # nothing more can be watched, and the recorder reports why
         self._sightings: dict[Hashable, Sighting] = {}
         self._lock = threading.RLock()
         self._saved_at: float | None = None

@@ -4,26 +4,28 @@ A result is copied into pinned memory that holds a sentinel, and has arrived onc
 no CUDA call, so it is safe during a graph capture and after a device fault.
 """
 
-import os
+import math
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from .pinned import Pool
+
 Handler = Callable[[list[float]], None]
 
 _SENTINEL = -(2.0**127) * 1.2345428466796875  # exact in float32
 _MOST_IN_FLIGHT = 1024
-_SECONDS_TO_WAIT_AT_EXIT = 1.0
+_SECONDS_TO_WAIT_AT_EXIT = 3.0
 
 
 class Mailbox:
     def __init__(self) -> None:
         self._posted: deque[tuple[Tensor | list[float], Handler]] = deque()
-        self._spare: defaultdict[tuple[int, torch.dtype], list[Tensor]] = defaultdict(list)
-        os.register_at_fork(after_in_child=self._posted.clear)
+        self._pool = Pool()
+        self._devices: set[int] = set()
 
     def post(self, values: Tensor | list[float], handler: Handler) -> None:
         """Have `handler` called with the values, after those posted earlier."""
@@ -35,9 +37,8 @@ class Mailbox:
 
     def _send(self, values: Tensor) -> Tensor:
         dtype = torch.float64 if values.dtype is torch.float64 else torch.float32
-        spare = self._spare[values.numel(), dtype]
-        with torch.inference_mode(False):
-            slot = spare.pop() if spare else torch.empty(values.numel(), dtype=dtype, device="cpu", pin_memory=True)
+        self._devices.add(values.get_device())
+        slot = self._pool.take_tensor(values.numel(), dtype)
         # Converting on the device keeps the copy asynchronous.
         return slot.fill_(_SENTINEL).copy_(values.reshape(-1).to(dtype), non_blocking=True)
 
@@ -48,13 +49,22 @@ class Mailbox:
             if isinstance(slot, Tensor):
                 if _SENTINEL in values:
                     return
-                self._spare[slot.numel(), slot.dtype].append(slot)
+                if not math.isfinite(sum(values)):
+                    self._raise_device_error()  # work that was queued behind a fault may have run, on garbage
+                self._pool.return_tensor(slot)
             self._posted.popleft()
             handler(values)
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """Wait a little for what is on its way, and return whether all of it came."""
         deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_EXIT
         self.deliver()
         while self._posted and time.monotonic() < deadline:
+            self._raise_device_error()
             time.sleep(0.002)
             self.deliver()
+        return not self._posted
+
+    def _raise_device_error(self) -> None:
+        for device in self._devices:
+            torch.cuda.current_stream(device).query()

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils.data._utils import fetch
 
 from .call import Call
+from .frames import hide_frame
 from .journal import Journal
 from .modules import Modules
 from .operators import Operator, Role
@@ -67,13 +68,15 @@ class Tracing(TorchDispatchMode):
         kwargs = kwargs or {}
         if types and any(hasattr(subclass, "__tensor_flatten__") for subclass in types):
             return NotImplemented  # DTensor and its like then call us again with the tensors that they wrap
-        call = self._prepare(func, args, kwargs) if self.on and not self._capturing else None
-        if call is None:
-            return func(*args, **kwargs)
+        watching = self.on and not (self._capturing or self._journal.device_failed)
+        call = self._prepare(func, args, kwargs) if watching else None
         try:
+            if call is None:
+                return func(*args, **kwargs)
             result = call.operator.run(*args, **kwargs)
         except Exception as error:
-            if not self._may_try_again(call, error):
+            if call is None or not self._may_try_again(call, error):
+                hide_frame(error)
                 raise
             result = func(*args, **kwargs)
         try:
@@ -184,6 +187,9 @@ class Tracing(TorchDispatchMode):
             outer, thread.loading = thread.loading, True
             try:
                 batch = original(*args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
             finally:
                 thread.loading = outer
             self._tell("loaded", batch)

@@ -12,8 +12,11 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Module
 
+from .frames import hide_frame
 from .journal import Journal
 from .shield import shielded
+
+_UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
 
 
 def name_of_tensor(tensor: Tensor) -> str | None:
@@ -52,6 +55,9 @@ class Modules:
             running.name = names.get(id(module)) or self._learn(module, outer)
             try:
                 return original(module, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
             finally:
                 running.name = outer
 
@@ -78,13 +84,23 @@ class Modules:
         self._alive.pop(key, None)
 
 
+def _self_of(frame: FrameType) -> object:
+    """Read a frame's `self`. Before Python 3.13 this copies all its variables, and the copy would keep them alive."""
+    variables = frame.f_locals
+    owner = variables.get("self")
+    if type(variables) is dict and sys.getrefcount(variables) <= _UNSHARED:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            variables.pop(name, None)
+    return owner
+
+
 def _outermost_owner(module: Module) -> Module:
     """A method such as generate() calls the model's parts without calling the model."""
     root = module
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",):
-            owner = frame.f_locals.get("self")
+            owner = _self_of(frame)
             if isinstance(owner, Module) and any(member is module for member in owner.modules()):
                 root = owner
         frame = frame.f_back

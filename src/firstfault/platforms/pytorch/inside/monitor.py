@@ -10,6 +10,7 @@ from functools import partial
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .forks import per_process
 from .frames import Spot, as_line, current_spot
 from .journal import Journal
 from .mailbox import Mailbox
@@ -22,6 +23,8 @@ _RECENT_LOSSES = 100
 _EARLIER_LOSSES = 100
 _STEPS_ALWAYS_CHECKED = 100
 _SHARE_OF_TIME = 0.01  # after those, what checking the parameters may take of the host's time
+_SKIPS_SAVED_AT_ONCE = 64  # in a row; later ones change no verdict
+_STEPS_UNTIL_RETIRED = 8  # a GradScaler that has been idle for longer is no longer in use
 
 
 class History:
@@ -46,32 +49,41 @@ class History:
         return [*self._earlier, *self._recent]
 
 
-_Groups = list[tuple[list[Tensor], list[Tensor]]]  # parameters of one device and type, and their values
+_Groups = list[tuple[list[int], list[Tensor]]]  # the ids of parameters of one device and type, and their values
 
 
 class _Watched:
-    """What is known of one optimizer's parameters."""
+    """What is known of one optimizer's parameters. It keeps neither them nor the optimizer alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer = weakref.ref(optimizer)
         self.infinite_at_first: set[int] = set()  # ids of those that hold an infinity on purpose
         self.finite_at: int | None = None  # a step
         self.due = 0.0
-        self.groups: _Groups = []
+        self.groups: list[list[int]] = []  # ids, by device and type
         self.layout: list[object] = []  # of the parameters, when `groups` was made of them
         self.left_out = False  # its latest step was not checked
+
+    def name_of(self, key: int) -> str | None:
+        groups = optimizer.param_groups if (optimizer := self.optimizer()) else []
+        return next((name_of_tensor(p) for group in groups for p in group["params"] if id(p) == key), None)
 
 
 class Monitor(Listener):
     def __init__(self, journal: Journal, training: Training) -> None:
-        self.history = History()
         self._journal = journal
         self._training = training
+        per_process(self._begin)
+
+    def _begin(self) -> None:
+        self.history = History()
         self._mailbox = Mailbox()
         self._lock = threading.RLock()
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Watched] = weakref.WeakKeyDictionary()
         self._bad_loss: Sighting | None = None  # if the latest loss was one
         self._parameters_lost = False
-        self._scale_before = 0.0
+        self._scalers: weakref.WeakKeyDictionary[object, Scaling] = weakref.WeakKeyDictionary()
+        self._skipped = False  # the iteration that GradScaler is ending
 
     def loss(self, loss: Tensor) -> None:
         if self._reachable(loss):
@@ -80,7 +92,7 @@ class Monitor(Listener):
 
     def stepping(self, optimizer: Optimizer) -> None:
         if optimizer not in self._optimizers:
-            watched = self._optimizers[optimizer] = _Watched()
+            watched = self._optimizers[optimizer] = _Watched(optimizer)
             with self._lock:
                 for parameters, peaks in self._peaks(optimizer, watched):
                     self._mailbox.post(peaks, partial(self._got_first_peaks, watched, parameters))
@@ -100,23 +112,26 @@ class Monitor(Listener):
             self._mailbox.post(peaks, partial(self._got_peaks, watched, parameters, step, current_spot()))
         self._mailbox.post([], partial(self._passed, watched, step))
 
-    def scaling(self, scale: Tensor) -> None:
-        if self._reachable(scale):
-            with self._lock:
-                self._mailbox.post(scale, self._got_scale_before)
+    def scaling(self, found: list[Tensor]) -> None:
+        with self._lock:
+            for flag in filter(self._reachable, found):
+                self._mailbox.post(flag, self._got_flag)
 
-    def scaled(self, scale: Tensor) -> None:
+    def scaled(self, scaler: object, scale: Tensor) -> None:
         if self._reachable(scale):
             with self._lock:
-                self._mailbox.post(scale, partial(self._got_scale, self._training.step))
+                scaling = self._scalers.setdefault(scaler, Scaling(0.0))
+                self._mailbox.post(scale, partial(self._got_scale, scaling, self._training.step))
 
     def finish(self) -> None:
         with self._lock:
             last = self._training.step - 1
             for optimizer, watched in list(self._optimizers.items()):
                 if watched.left_out and not self._parameters_lost:
+                    watched.left_out = False
                     self._check(optimizer, watched, last)
-            self._mailbox.close()
+            if not self._mailbox.close():
+                self._journal.unwatched("the last steps, which the device had not finished when the program ended")
 
     def catch_up(self) -> None:
         """Take in what has arrived."""
@@ -128,29 +143,32 @@ class Monitor(Listener):
             self._journal.unwatched(f"the loss and the parameters on {tensor.device.type} devices, without --numerics")
         return bool(tensor.is_cuda or tensor.is_cpu)
 
-    def _peaks(self, optimizer: Optimizer, watched: _Watched) -> list[tuple[list[Tensor], Tensor | list[float]]]:
+    def _peaks(self, optimizer: Optimizer, watched: _Watched) -> list[tuple[list[int], Tensor | list[float]]]:
         trained = [
             p for group in optimizer.param_groups for p in group["params"] if p.requires_grad or p.grad is not None
         ]
-        groups = watched.groups
-        if not groups or watched.layout != _layout(trained):
+        by_id = dict(zip(map(id, trained), trained, strict=True))
+        if watched.groups and watched.layout == _layout(trained):
+            groups = [(ids, [by_id[key] for key in ids]) for ids in watched.groups]
+        else:
             groups = self._grouped(trained)
-            as_they_are = sum(p is values for pair in groups for p, values in zip(*pair, strict=True)) == len(trained)
-            watched.groups, watched.layout = (groups, _layout(trained)) if as_they_are else ([], [])
+            unchanged = sum(key == id(values) for pair in groups for key, values in zip(*pair, strict=True))
+            as_they_are = unchanged == len(trained)
+            watched.groups, watched.layout = ([ids for ids, _ in groups], _layout(trained)) if as_they_are else ([], [])
         return [
             (parameters, peaks_on_device(tensors) if tensors[0].is_cuda else [peak(tensor) for tensor in tensors])
             for parameters, tensors in groups
         ]
 
     def _grouped(self, trained: list[Tensor]) -> _Groups:
-        groups: defaultdict[object, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
+        groups: defaultdict[object, tuple[list[int], list[Tensor]]] = defaultdict(lambda: ([], []))
         for parameter in trained:
             local = stored(parameter)
             values = None if local is None else floats(local)
             # A sharded model frees the memory of parameters that it is not using.
             if values is not None and self._reachable(values) and values.untyped_storage().nbytes():
                 parameters, tensors = groups[values.get_device(), values.dtype]
-                parameters.append(parameter)
+                parameters.append(id(parameter))
                 tensors.append(values)
         return list(groups.values())
 
@@ -162,19 +180,19 @@ class Monitor(Listener):
             self.history.add(step, values[0])
 
     @staticmethod
-    def _got_first_peaks(watched: _Watched, parameters: list[Tensor], peaks: list[float]) -> None:
+    def _got_first_peaks(watched: _Watched, parameters: list[int], peaks: list[float]) -> None:
         pairs = zip(parameters, peaks, strict=True)
-        watched.infinite_at_first.update(id(parameter) for parameter, value in pairs if math.isinf(value))
+        watched.infinite_at_first.update(parameter for parameter, value in pairs if math.isinf(value))
 
     def _got_peaks(
-        self, watched: _Watched, parameters: list[Tensor], step: int, spot: Spot | None, peaks: list[float]
+        self, watched: _Watched, parameters: list[int], step: int, spot: Spot | None, peaks: list[float]
     ) -> None:
         if self._parameters_lost or math.isfinite(sum(peaks)):
             return
         for parameter, value in zip(parameters, peaks, strict=True):
-            if math.isnan(value) or (math.isinf(value) and id(parameter) not in watched.infinite_at_first):
+            if math.isnan(value) or (math.isinf(value) and parameter not in watched.infinite_at_first):
                 self._parameters_lost = True
-                self._add(Sink.PARAMETER, value, step, spot, name_of_tensor(parameter), watched.finite_at)
+                self._add(Sink.PARAMETER, value, step, spot, watched.name_of(parameter), watched.finite_at)
                 return
 
     def _passed(self, watched: _Watched, step: int, _: list[float]) -> None:
@@ -191,23 +209,25 @@ class Monitor(Listener):
             self._bad_loss.applied = True
             self._journal.save()
 
-    def _got_scale_before(self, values: list[float]) -> None:
-        self._scale_before = values[0]
+    def _got_flag(self, values: list[float]) -> None:
+        self._skipped |= any(values)
 
-    def _got_scale(self, step: int, values: list[float]) -> None:
+    def _got_scale(self, scaling: Scaling, step: int, values: list[float]) -> None:
         self._apply_bad_loss()
-        (scale,) = values
-        scaling = self._journal.record.scaling = self._journal.record.scaling or Scaling(scale)
-        scaling.scale, scaling.last_step = scale, step
-        # A skipped step is the only thing that lowers the scale.
-        if scale < self._scale_before or scale == 0:
-            if not scaling.streak:
-                scaling.streak_began = time.time()
-            scaling.skipped += 1
-            scaling.streak += 1
-            scaling.longest_streak = max(scaling.longest_streak, scaling.streak)
-        else:
-            scaling.streak = 0
+        skipped, self._skipped, before = self._skipped, False, scaling.streak
+        scaling.scale, scaling.last_step = values[0], step
+        scaling.steps += 1
+        scaling.skipped += skipped
+        scaling.streak = before + 1 if skipped else 0
+        scaling.longest_streak = max(scaling.longest_streak, scaling.streak)
+        if scaling.streak == 1:
+            scaling.streak_began, scaling.first_skipped = time.time(), step
+        shown = self._journal.record.scaling
+        if shown is None or scaling.streak > shown.streak or step - shown.last_step > _STEPS_UNTIL_RETIRED:
+            self._journal.record.scaling = scaling
+        # The process may be killed, or leave through os._exit().
+        if scaling.streak != before and scaling.streak <= _SKIPS_SAVED_AT_ONCE:
+            self._journal.save()
 
     def _add(
         self, sink: Sink, value: float, step: int, spot: Spot | None, name: str | None = None, before: int | None = None

@@ -156,7 +156,7 @@ class Disagreement:
 
 @dataclass
 class Scaling:
-    """What GradScaler did."""
+    """What GradScaler did. Of several that are in use, the one that is skipping."""
 
     scale: float
     skipped: int = 0
@@ -164,6 +164,8 @@ class Scaling:
     streak_began: float = 0.0  # Unix seconds
     longest_streak: int = 0
     last_step: int = 0
+    steps: int = 0  # taken or skipped
+    first_skipped: int | None = None  # the step at which the streak began
 
 
 @dataclass

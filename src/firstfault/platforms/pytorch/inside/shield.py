@@ -2,16 +2,24 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 
+from .frames import hide_frame
 from .journal import Journal
 
 _compiler: Any = getattr(torch, "compiler", None)
 _is_compiling: Callable[[], bool] = getattr(_compiler, "is_compiling", lambda: False)
+# The errors that end all use of a device, in CUDA's words, and as cuBLAS and cuDNN pass them on.
+_DEVICE_FAULT = re.compile(
+    r"CUDA (driver )?error.*(illegal|device-side assert|misaligned|launch failure|launch timed out|program counter"
+    r"|hardware stack|address space|uncorrectable|peer GPU|tensor memory)|_STATUS_EXECUTION_FAILED",
+    re.IGNORECASE,
+)
 
 
 @contextlib.contextmanager
@@ -26,7 +34,7 @@ def shielded(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[
     """The hook, made unable to raise and invisible to torch.compile. If it fails, `what` went unwatched."""
 
     def call(*args: Any) -> Any:
-        if _is_compiling():
+        if _is_compiling() or journal.device_failed:
             return None
         try:
             return hook(*args)
@@ -40,7 +48,9 @@ def shielded(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[
 
 def note_failure(journal: Journal, what: str, error: Exception) -> None:
     # After a device fault every call fails. That is the program's fault to report, and no failure of ours.
-    if "CUDA error" not in str(error):
+    if _DEVICE_FAULT.search(str(error)):
+        journal.device_failed = True
+    else:
         journal.failed(what, error)
 
 
@@ -51,7 +61,11 @@ def precede(owner: Any, name: str, hook: Callable[..., Any], then: Callable[...,
     @functools.wraps(original)
     def preceded(*args: Any, **kwargs: Any) -> Any:
         hook(*args)
-        result = original(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
         if then is not None:
             then(*args)
         return result

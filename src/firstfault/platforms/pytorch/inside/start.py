@@ -7,6 +7,7 @@ import os
 from functools import partial
 
 from .contract import CHECKS_VARIABLE, STEPS_VARIABLE
+from .forks import protect
 from .journal import Journal
 from .monitor import Monitor
 from .shield import shielded
@@ -19,6 +20,7 @@ def start() -> None:
     monitor = Monitor(journal, training)
     training.listeners.append(monitor)
     training.install()
+    protect(training)
     if checks := set(filter(None, os.environ.get(CHECKS_VARIABLE, "").split(","))):
         _trace(checks, journal, training, monitor)
 
@@ -26,11 +28,14 @@ def start() -> None:
         shielded(journal, "the last step", training.finish)()
         journal.save_if_begun()
 
+    def finish_with_worker(_: object = None) -> None:
+        multiprocessing.util.Finalize(None, finish, (), None, 0)
+
     atexit.register(finish)
-    # A forked worker leaves without running atexit.
-    multiprocessing.util.register_after_fork(
-        journal, lambda _: multiprocessing.util.Finalize(None, finish, (), None, 0)
-    )
+    # A forked worker leaves without running atexit. This process may be one already.
+    multiprocessing.util.register_after_fork(journal, finish_with_worker)
+    if multiprocessing.parent_process() is not None:
+        finish_with_worker()
 
 
 def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor) -> None:
@@ -68,5 +73,6 @@ def _trace(checks: set[str], journal: Journal, training: Training, monitor: Moni
         tracer.harm.on = wanted
 
     tracing.install()
+    protect(tracing)
     training.on_new_step = follow_schedule
     follow_schedule()

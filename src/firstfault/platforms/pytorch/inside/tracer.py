@@ -1,7 +1,6 @@
 """`--numerics`: takes each operator's call through the window, and its non-finite values through the ledger."""
 
 import dataclasses
-import os
 import threading
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from . import absorption, operators
 from .absorption import Fate
 from .call import Call
+from .forks import per_process
 from .frames import Owner, caller, owner_of
 from .harm import Harm
 from .launches import Effect
@@ -31,8 +31,7 @@ class Tracer(Check):
         self._training = training
         self._places = places
         self._ledger = Ledger(places)
-        self._begin()
-        os.register_at_fork(after_in_child=self._begin)
+        per_process(self._begin)
         self.harm = make_harm(self._ledger, self)
 
     def _begin(self) -> None:

@@ -28,11 +28,11 @@ class Listener:
     def stepped(self, optimizer: Optimizer) -> None:
         """The optimizer has stepped."""
 
-    def scaling(self, scale: Tensor) -> None:
-        """GradScaler is about to end an iteration, in which it may have skipped the step, and to update this scale."""
+    def scaling(self, found: list[Tensor]) -> None:
+        """GradScaler is about to end an iteration. It skipped a step if any of these flags is not 0."""
 
-    def scaled(self, scale: Tensor) -> None:
-        """GradScaler has updated it."""
+    def scaled(self, scaler: object, scale: Tensor) -> None:
+        """It has ended the iteration, and updated its scale."""
 
     def finish(self) -> None:
         """The process is ending."""
@@ -40,7 +40,7 @@ class Listener:
 
 class _ThreadState(threading.local):
     stepping = False
-    unscaled: Tensor | None = None  # what GradScaler last scaled
+    updating = False  # GradScaler is ending an iteration, and not just being given a new scale
 
 
 class Training:
@@ -51,6 +51,8 @@ class Training:
         self.uses_scaler = False
         self.thread = _ThreadState()
         self._journal = journal
+        # What GradScaler last scaled, by thread. A fork would free what other threads kept in a threading.local.
+        self._unscaled: dict[int, Tensor] = {}
         self._has_optimizer = False
         self._passes = 0  # backward passes since the step began
         self._scaler_ends_step = False
@@ -88,14 +90,17 @@ class Training:
     def _before_scale(self, scaler: Any, outputs: object = None) -> None:
         if scaler.is_enabled():
             self.uses_scaler = self._scaler_ends_step = True
-            self.thread.unscaled = outputs if isinstance(outputs, Tensor) and outputs.numel() == 1 else None
+            self._unscaled.pop(threading.get_ident(), None)
+            if isinstance(outputs, Tensor) and outputs.numel() == 1 and (loss := stored(outputs)) is not None:
+                with unobserved():
+                    self._unscaled[threading.get_ident()] = loss.detach()  # so as not to keep its graph alive
 
     def _before_backward(self, outputs: Sequence[object], *_: object) -> None:
         frame = caller()
         nested = torch._C._current_graph_task_id() != -1
         if nested or frame is None or frame.f_code.co_name != "backward":
             return
-        unscaled, self.thread.unscaled = self.thread.unscaled, None
+        unscaled = self._unscaled.pop(threading.get_ident(), None)
         self._journal.record.trains = True
         for output in outputs if unscaled is None else [unscaled]:
             loss = stored(output) if isinstance(output, Tensor) else None
@@ -132,12 +137,16 @@ class Training:
         return id(optimizer) == self._closer and (self._passes > 0 or not self._journal.record.trains)
 
     def _before_update(self, scaler: Any, *_: object) -> None:
-        if scaler.is_enabled() and scaler._scale is not None:
-            self._tell("scaling", scaler._scale)
+        states = scaler._per_optimizer_states.values() if scaler.is_enabled() else ()
+        found = [flag for state in states for flag in state["found_inf_per_device"].values()]
+        self.thread.updating = bool(found)
+        if found:
+            self._tell("scaling", found)
 
     def _after_update(self, scaler: Any, *_: object) -> None:
-        if scaler.is_enabled() and scaler._scale is not None:
-            self._tell("scaled", scaler._scale)
+        if self.thread.updating:
+            self._tell("scaled", scaler, scaler._scale)
+        if self.thread.updating or (self._scaler_ends_step and scaler.is_enabled()):
             self._scaler_ends_step = False
             self._next_step()
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .call import Call
 from .capsule import copied
+from .frames import hide_frame
 from .journal import Journal
 from .launches import MOST_BYTES_COPIED, effect
 from .mode import Tracing
@@ -89,7 +90,11 @@ class TritonKernels:
         @functools.wraps(original)
         def run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             call = before(function, args, kwargs)
-            result = original(function, *args, **kwargs)
+            try:
+                result = original(function, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
             if call is not None:
                 after(call)
             return result

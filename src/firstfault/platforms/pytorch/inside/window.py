@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .call import Call
+from .pinned import Pool
 from .values import FLOATS, floats, peak, peaks_on_device
 
 Examine = Callable[[Call, set[int]], None]  # a call, and the ids of outputs that are not finite
@@ -37,7 +38,7 @@ def _non_finite(call: Call) -> set[int]:
 class _Batch:
     """Calls that were launched on one stream."""
 
-    def __init__(self, device: int, handle: int) -> None:
+    def __init__(self, device: int, handle: int, pool: Pool) -> None:
         self.device, self.handle = device, handle
         self.calls: list[Call] = []
         self.size = 0
@@ -45,7 +46,8 @@ class _Batch:
         # By type and density: one tensor with gaps would cost its whole group a launch each.
         self._checked: defaultdict[object, tuple[list[int], list[Tensor]]] = defaultdict(lambda: ([], []))
         self._answers: list[tuple[list[int], Tensor]] = []
-        self._done = torch.cuda.Event()
+        self._pool = pool
+        self._done = pool.take_event(device)
 
     def add(self, call: Call) -> None:
         self.calls.append(call)
@@ -60,14 +62,20 @@ class _Batch:
     def launch(self) -> None:
         with torch.cuda.stream(self._stream):
             for ids, tensors in self._checked.values():
-                self._answers.append((ids, peaks_on_device(tensors).to("cpu", non_blocking=True)))
+                peaks = peaks_on_device(tensors)
+                answer = self._pool.take_tensor(max(_MOST_CALLS, 1 << len(ids).bit_length()), peaks.dtype)
+                answer[: len(ids)].copy_(peaks, non_blocking=True)
+                self._answers.append((ids, answer))
             self._done.record(self._stream)
 
     def non_finite(self) -> set[int]:
         self._done.synchronize()
+        self._pool.return_event(self.device, self._done)
         found = set()
         for ids, answer in self._answers:
-            if not math.isfinite(sum(peaks := answer.tolist())):
+            peaks = answer[: len(ids)].tolist()
+            self._pool.return_tensor(answer)
+            if not math.isfinite(sum(peaks)):
                 found |= {output for output, value in zip(ids, peaks, strict=True) if not math.isfinite(value)}
         return found
 
@@ -75,6 +83,7 @@ class _Batch:
 class Window:
     def __init__(self, examine: Examine) -> None:
         self._examine = examine
+        self._pool = Pool()
         self._open: _Batch | None = None
         self._launched: _Batch | None = None
         self._most_bytes: dict[int, float] = {}
@@ -101,7 +110,7 @@ class Window:
         batch = self._open
         if batch is None or batch.handle != handle or batch.device != device:
             self._advance()
-            batch = self._open = _Batch(device, handle)
+            batch = self._open = _Batch(device, handle, self._pool)
             if device not in self._most_bytes:
                 self._most_bytes[device] = torch.cuda.get_device_properties(device).total_memory * _SHARE_OF_MEMORY
         if call.place[-1] and not call.written:

@@ -88,6 +88,9 @@ class Against(Check):
                     self._journal.not_compared(call.operator.name, str(reason))
         self._sampling.took(time.monotonic() - start)
 
+    def raised(self, call: Call, error: Exception) -> None:
+        self._pending.call, self._pending.kept = None, {}
+
     def _compare(self, call: Call, kept: KeptCall, row: int) -> None:
         operator, record = call.operator, self._journal.record
         if any(output.numel() > trimming.MOST_ELEMENTS for output in call.outputs):
