@@ -1,5 +1,7 @@
 """The project file, and `--source`."""
 
+import os
+
 import pytest
 
 import firstfault
@@ -113,3 +115,25 @@ def test_a_line_with_no_check_on_it_is_not_blamed(with_source):
 def test_the_source_must_be_a_folder():
     with pytest.raises(InputError, match="not a folder"):
         firstfault.explain(__file__, source=__file__)
+
+
+@pytest.fixture
+def strangers_file(tmp_path, monkeypatch):
+    """A project file that ignores every line, and belongs neither to us nor to root."""
+    (path := tmp_path / "firstfault.toml").write_text("ignore = ['.']")
+    monkeypatch.delenv("SUDO_UID", raising=False)
+    if os.geteuid() == 0:
+        os.chown(path, 65534, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    return path
+
+
+def test_another_users_file_is_passed_over_and_named(explain, strangers_file):
+    verdict = explain("RuntimeError: CUDA out of memory.\n")
+    assert (verdict.outcome, str(strangers_file) in verdict.not_checked[0]) == ("fault", True)
+
+
+def test_another_users_file_is_obeyed_when_we_name_it(explain, strangers_file, monkeypatch):
+    monkeypatch.setenv("FIRSTFAULT_TOML", str(strangers_file))
+    assert explain("RuntimeError: CUDA out of memory.\n").outcome == "clean"

@@ -42,13 +42,13 @@ def test_out_never_touches_the_users_files(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "upgrade firstfault"), ({"command": 5}, "is damaged")]
+    ("change", "status", "message"), [({"version": 2}, 2, "upgrade firstfault"), ({"command": 5}, 3, "is damaged")]
 )
-def test_a_newer_or_damaged_folder_is_refused(cli, tmp_path, change, message):
+def test_a_newer_folder_is_refused_and_a_damaged_one_inconclusive(cli, tmp_path, change, status, message):
     manifest = create_run(["true"], Settings(), tmp_path / "run").path / "run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     done = cli("explain", "run")
-    assert done.returncode == 2 and message in done.stderr
+    assert done.returncode == status and message in done.stderr + done.stdout
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from firstfault import platforms
+from firstfault.commands import saved_verdict
 from firstfault.judge import judge
 from firstfault.logs.blocks import Block
-from firstfault.logs.bundles import Scratch
 from firstfault.logs.inputs import Inputs
+from firstfault.logs.scratch import Scratch
+from firstfault.logs.source import Source
 from firstfault.model.errors import InputError
 from firstfault.model.event import Findings
-from firstfault.model.fault import Step
+from firstfault.model.fault import Location, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 
@@ -37,19 +40,32 @@ class Examiner:
         return catalogue()
 
     def gather(self, names: Sequence[str], scratch: Scratch) -> Inputs:
-        inputs = Inputs(scratch, self._claimant, _is_saved)
+        inputs = Inputs(scratch, self)
         for name in names:
             inputs.add(name)
         _refuse_if_nothing_to_read(inputs, names)
         return inputs
 
-    def _claimant(self, name: str, head: bytes) -> str | None:
+    def claimant(self, name: str, head: bytes) -> str | None:
         return next((platform for platform, reader in self._readers.items() if reader.claims(name, head)), None)
+
+    def is_saved_run(self, folder: Path) -> bool:
+        from firstfault.watch.attempts import stands_for_runs
+
+        return stands_for_runs(folder)
+
+    verdict_in_file = staticmethod(saved_verdict.in_file)
+    verdict_in_folder = staticmethod(saved_verdict.in_folder)
 
     def verdict(self, inputs: Inputs, seen: Callable[[Block], None]) -> Verdict:
         """`seen` is shown each block of each log."""
         findings = self.findings(inputs, seen)
         verdict = _with_saved_runs(inputs, findings) if inputs.runs else judge(findings)
+        if exports := {source.name: source.file_lines for source in inputs.sources if source.file_lines}:
+            verdict = _with_file_lines(verdict, exports)  # only now: the judge's rules count lines of the text
+        if inputs.verdicts:
+            has_more = inputs.runs or inputs.unreadable or any(map(_is_read, inputs.sources))
+            verdict = saved_verdict.worst(verdict if has_more else None, inputs.verdicts)
         return with_names(verdict, inputs.renamed)  # type: ignore[no-any-return]
 
     def findings(self, inputs: Inputs, seen: Callable[[Block], None]) -> Findings:
@@ -71,10 +87,8 @@ class Examiner:
         return findings
 
 
-def _is_saved(folder: Path) -> bool:
-    from firstfault.watch.attempts import run_folders
-
-    return bool(run_folders(folder))
+def _is_read(source: Source) -> bool:
+    return source.is_log or source.platform is not None
 
 
 def _with_saved_runs(inputs: Inputs, findings: Findings) -> Verdict:
@@ -99,11 +113,11 @@ def _platform(module: Any) -> str:
 
 
 def _binary(inputs: Inputs) -> list[str]:
-    return [source.name for source in inputs.sources if not source.is_log and not source.platform]
+    return [source.name for source in inputs.sources if not _is_read(source)]
 
 
 def _refuse_if_nothing_to_read(inputs: Inputs, names: Sequence[str]) -> None:
-    if inputs.runs or any(source.is_log or source.platform for source in inputs.sources):
+    if inputs.runs or inputs.verdicts or any(map(_is_read, inputs.sources)):
         return
     if inputs.unreadable:
         raise InputError(f"cannot read {_listed(inputs.unreadable)}")
@@ -123,6 +137,18 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + more
 
 
+def _with_file_lines(value: Any, exports: dict[str, Sequence[int]]) -> Any:
+    """Turn each line number of an export's text into that of its file."""
+    if isinstance(value, Location):
+        lines = exports.get(value.file or "", ())
+        return replace(value, line=lines[value.line - 1]) if value.line and value.line <= len(lines) else value
+    if isinstance(value, list):
+        return [_with_file_lines(item, exports) for item in value]
+    if isinstance(value, msgspec.Struct):
+        return replace(value, **{key: _with_file_lines(item, exports) for key, item in asdict(value).items()})
+    return value
+
+
 def with_names(value: Any, names: dict[str, str]) -> Any:
     """Put back the user's names for files that a platform read from a scratch copy."""
     if not names:
@@ -133,5 +159,5 @@ def with_names(value: Any, names: dict[str, str]) -> Any:
     elif isinstance(value, list):
         return [with_names(item, names) for item in value]
     elif isinstance(value, msgspec.Struct):
-        return type(value)(**{key: with_names(item, names) for key, item in msgspec.structs.asdict(value).items()})
+        return type(value)(**{key: with_names(item, names) for key, item in asdict(value).items()})
     return value

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from firstfault.commands.evidence import Examiner
-from firstfault.commands.saved_verdict import read_verdict
 from firstfault.logs.blocks import Block
-from firstfault.logs.bundles import Scratch
+from firstfault.logs.scratch import Scratch
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
@@ -39,13 +38,6 @@ def terminal_progress() -> Progress:
 
 
 def _read(names: Sequence[str]) -> Verdict:
-    if len(names) == 1 and ((folder := Path(names[0])) / "experiment.json").is_file():
-        from firstfault.experiments import record
-
-        if record.is_record(folder):  # its runs and outputs, read as one job, would tell another story
-            return record.last_verdict(folder)
-    if len(names) == 1 and Path(names[0]).is_file() and (saved := read_verdict(Path(names[0]))):
-        return saved
     if capsule := next((name for name in names if Path(name, "capsule.json").is_file()), None):
         fix = shlex.join(["firstfault", "replay", capsule])
         raise InputError(f"{capsule} is a capsule, which holds a launch to run and not a log", fix=fix)

@@ -9,11 +9,12 @@ from firstfault.commands.evidence import Examiner, with_names
 from firstfault.commands.explain import terminal_progress
 from firstfault.judge.batch import summed_up
 from firstfault.logs.blocks import blocks
-from firstfault.logs.bundles import Scratch, is_bundle, unpack
+from firstfault.logs.bundles import Allowance
 from firstfault.logs.fields import FieldReader
-from firstfault.logs.inputs import damage, natural, reason
+from firstfault.logs.inputs import Inputs, natural, refusal
 from firstfault.logs.project import checked
-from firstfault.logs.source import HEAD_SIZE, decompressed
+from firstfault.logs.scratch import Scratch
+from firstfault.logs.source import read_head
 from firstfault.model.batch import Batch, Judged
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
@@ -43,14 +44,19 @@ def explain_each(
     judged: list[Judged] = []
     with Scratch() as scratch:
         unpacked: dict[str, str] = {}
-        jobs = [job for path in paths for job in _jobs_in(path, scratch, unpacked)]
-        if not jobs:
+        damage: dict[Path, str] = {}
+        jobs = [job for path in paths for job in _jobs_in(path, scratch, unpacked, damage)]
+        if not jobs and not damage:
             raise InputError("no job to explain", fix="name a folder that holds a log, or a folder, for each job")
         for job in all_judged(jobs, extra):
             if tree:
                 tree.annotated(job.verdict)
+            for path in [path for path in damage if path.is_relative_to(job.job)]:
+                _add_gap(job.verdict, damage.pop(path))
             judged.append(with_names(job, unpacked))
             progress.update(lambda: f"{len(judged):,} of {len(jobs):,} jobs")
+        for path, gap in damage.items():  # a cut bundle stands for the jobs that it has lost
+            judged.append(with_names(Judged(str(path), _inconclusive(gap), {}), unpacked))
     progress.clear()
     if missing := next((name for name in extra if not any(name in job.fields for job in judged)), None):
         raise InputError(f"--field {missing}: '{extra[missing]}' is in no job's logs or name")
@@ -65,22 +71,32 @@ def _field(option: str) -> tuple[str, str]:
     return name, checked(pattern, f"--field {name}")
 
 
-def _jobs_in(path: str, scratch: Scratch, unpacked: dict[str, str]) -> list[str]:
+def _inconclusive(why: str) -> Verdict:
+    return Verdict(outcome=Outcome.INCONCLUSIVE, summary=why, not_checked=[why])
+
+
+def _add_gap(verdict: Verdict, gap: str) -> None:
+    verdict.not_checked.insert(0, gap)
+    if verdict.outcome is Outcome.CLEAN:
+        verdict.outcome, verdict.summary = Outcome.INCONCLUSIVE, gap
+
+
+def _jobs_in(path: str, scratch: Scratch, unpacked: dict[str, str], damage: dict[Path, str]) -> list[str]:
     """A folder's or a bundle's entries. Any other file is one job."""
     try:
-        if not Path(path).is_dir():
-            with decompressed(Path(path)) as stream:
-                head = stream.read(HEAD_SIZE)
-            if not is_bundle(head):
-                return [path]
-            folder = unpack(Path(path), head, scratch.new_folder())
-            unpacked[str(folder)] = path
-            while (inside := _entries(str(folder))) != [str(folder)] and len(inside) == 1 and Path(inside[0]).is_dir():
-                folder = Path(inside[0])
-            return inside
-        return _entries(path)
-    except damage() as error:
-        raise InputError(f"cannot read {path}: {reason(error)}") from error
+        if Path(path).is_dir():
+            return _entries(path)
+        if not (head := read_head(Path(path))).is_bundle:
+            return [path]
+        bundle = Inputs(scratch, _examiner()).unpack(Path(path), head, Allowance(Path(path)))
+        folder = bundle.folder
+        unpacked[str(folder)] = path
+        damage |= {damaged: f"could not read all of {damaged} ({error})" for damaged, error in bundle.damage.items()}
+        while (inside := _entries(str(folder))) != [str(folder)] and len(inside) == 1 and Path(inside[0]).is_dir():
+            folder = Path(inside[0])
+        return inside
+    except OSError as error:
+        raise refusal(path, error) from error
 
 
 def _entries(folder: str) -> list[str]:
@@ -121,7 +137,7 @@ def _judged(extra: Mapping[str, str], jobs: Sequence[str]) -> Iterator[Judged]:
             verdict = _verdict(job, examiner, reader, fields)
         except Exception as error:  # one job's trouble must not cost the others' verdicts
             why = str(error) if isinstance(error, InputError) else f"cannot read it: {type(error).__name__}: {error}"
-            verdict = Verdict(outcome=Outcome.INCONCLUSIVE, summary=why, not_checked=[why])
+            verdict = _inconclusive(why)
         reader.read_users(job.rpartition("/")[2], fields)
         yield Judged(job, verdict, fields)
 
@@ -133,6 +149,10 @@ def _verdict(job: str, examiner: Examiner, reader: FieldReader, fields: dict[str
     with Scratch() as scratch:
         inputs = examiner.gather([job], scratch)
         verdict = examiner.verdict(inputs, lambda block: reader.read(block, fields))
+        for export in (source for source in inputs.sources if source.file_lines):  # for its records' other fields
+            with export.open_as_saved() as stream:
+                for block in blocks(stream):
+                    reader.read(block, fields)
         if inputs.runs:
             _read_saved_fields(inputs.runs, reader, fields)
         return verdict
@@ -142,7 +162,10 @@ def _read_saved_fields(folders: Sequence[Path], reader: FieldReader, fields: dic
     from firstfault.watch.attempts import open_all, run_folders
     from firstfault.watch.transcript import output_files
 
-    runs = open_all([run for folder in folders for run in run_folders(folder)], [])
+    try:
+        runs = open_all([run for folder in folders for run in run_folders(folder)], [])
+    except InputError:  # which the verdict tells of
+        return
     if len({run.host for run in runs}) == 1 and "host" not in reader.users_names:
         fields["host"] = runs[0].host
     for log in (log for run in runs for log in output_files(run.path)):

@@ -14,6 +14,8 @@ from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import first_few
 from firstfault.watch.attempts import Attempt, attempts_of, open_all, run_folders
+from firstfault.watch.folder import DamagedManifest, SavedRun, is_run
+from firstfault.watch.settings import Settings
 
 _MOST_NAMED = 3
 _MOST_ATTEMPTS = 10  # the latest ones are read
@@ -21,7 +23,15 @@ _MOST_ATTEMPTS = 10  # the latest ones are read
 
 def judge_saved(paths: Sequence[Path], more: Findings | None = None) -> Verdict | None:
     """None unless each path is a saved run or a job's folder. `more` is what the job's other evidence shows."""
-    chosen = choose_attempt(paths, more)
+    try:
+        chosen = choose_attempt(paths, more)
+    except DamagedManifest as error:
+        if len(paths) > 1 or not is_run(paths[0]):
+            raise
+        # The output, the recordings and the dumps can still show a fault, though not that there was none.
+        run = SavedRun(path=paths[0].absolute(), command=[], cwd="", host="", started=0, settings=Settings())
+        run.gaps = [str(error)]
+        return judge_attempt(Attempt([run]), [], more) if more else judge_run(run)
     return chosen and chosen[1]
 
 

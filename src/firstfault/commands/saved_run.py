@@ -38,7 +38,10 @@ def judge_run(run: SavedRun) -> Verdict:
     if run.settings.capture:
         from firstfault.commands.captures import attach_capsule
 
-        attach_capsule(run, verdict)
+        try:
+            attach_capsule(run, verdict)
+        except Exception as error:  # a damaged capsule or recording must not cost the verdict
+            verdict.not_checked.append(f"the capsule is unusable: {error}")
     return verdict
 
 

@@ -24,8 +24,10 @@ _USE_RUN = re.compile(
 
 def catalogue() -> Catalogue:
     """The built-in signatures, and those of the working folder's project."""
-    project_file = project.find()
-    return _catalogue(project_file, project_file.stat().st_mtime_ns if project_file else 0)
+    project_file, passed_over = project.find()
+    signatures = _catalogue(project_file, project_file.stat().st_mtime_ns if project_file else 0)
+    signatures.passed_over = passed_over
+    return signatures
 
 
 @lru_cache(maxsize=2)

@@ -56,6 +56,7 @@ class Patterns:
 class Catalogue:
     def __init__(self, compiled: _Compiled) -> None:
         self.content = compiled.content
+        self.passed_over: list[str] = []  # project files, each with the reason
         self.signatures = compiled.content.signature
         self.rare, self.common, self.progress, self.fields = (
             Patterns(compiled.databases[name]) for name in ("rare", "common", "progress", "fields")

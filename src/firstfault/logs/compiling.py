@@ -12,6 +12,7 @@ import msgspec
 from firstfault.logs import project
 from firstfault.logs.signature import SignatureFile
 from firstfault.model.errors import InputError
+from firstfault.text_files import open_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -45,7 +46,8 @@ def merged(paths: Sequence[Path], project_file: Path | None = None) -> Signature
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with open_text(path, errors="strict") as file:
+            return tomllib.loads(file.read())
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text", fix="save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:

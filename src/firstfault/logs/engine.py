@@ -7,7 +7,7 @@ from firstfault.logs.blocks import Block
 from firstfault.logs.catalogue import Catalogue, groups, regex
 from firstfault.logs.clock import set_times
 from firstfault.logs.describe import describe, summary_of
-from firstfault.logs.inputs import damage, reason
+from firstfault.logs.inputs import reason
 from firstfault.logs.job import Hit, Job, Log
 from firstfault.logs.lines import whole_number
 from firstfault.logs.scanner import Scanner
@@ -21,14 +21,18 @@ from firstfault.model.wording import counted
 def scan(sources: Sequence[Source], findings: Findings, catalogue: Catalogue, seen: Callable[[Block], None]) -> Job:
     job = Job(sources=list(sources), findings=findings)
     findings.rules += catalogue.content.rule
+    findings.not_checked += catalogue.passed_over
     scanner = Scanner(catalogue, alone=len(sources) == 1)
     for source in sources:
         if source.is_log:
             log = Log(source=source)
             try:
                 scanner.scan(log, seen)
-            except damage() as error:
-                findings.gaps.append(f"{source.name} could not be read past line {log.lines:,}: {reason(error)}")
+            except OSError as error:
+                source.damage = reason(error)
+            if source.damage:
+                how = "whole" if source.layout or source.is_notebook else f"past line {log.lines:,}"
+                findings.gaps.append(f"{source.name} could not be read {how}: {source.damage}")
             job.logs.append(log)
             job.hits += log.hits
     if scanner.overwhelmed:

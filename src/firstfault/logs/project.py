@@ -1,8 +1,10 @@
 """A project's own `firstfault.toml`: its signatures, the lines to ignore, and fields for `--each`."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -11,6 +13,7 @@ from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
 
 NAME = "firstfault.toml"
+VARIABLE = "FIRSTFAULT_TOML"
 VERSION = 1
 _ABOVE_ANY_BUILT_IN = 100
 _ROLES: dict[str, Part] = {"fault": "fault", "error": "error", "warning": "hint"}
@@ -34,13 +37,31 @@ class Project(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     fields: dict[str, str] = {}
 
 
-def find() -> Path | None:
-    """The nearest, in the working folder or above it."""
-    try:
+class Found(NamedTuple):
+    path: Path | None
+    passed_over: list[str]  # other users' files that were nearer, as the verdict tells of them
+
+
+def find() -> Found:
+    """Find the file that `FIRSTFAULT_TOML` names, or the nearest trusted one in the working folder or above it."""
+    if named := os.environ.get(VARIABLE):
+        if not Path(named).is_file():
+            raise InputError(f"{VARIABLE} names {named}, which is not a file")
+        return Found(Path(named).absolute(), [])
+    passed_over: list[str] = []
+    with suppress(OSError):
         here = Path.cwd()
-        return next((folder / NAME for folder in (here, *here.parents) if (folder / NAME).is_file()), None)
-    except OSError:
-        return None
+        for path in (folder / NAME for folder in (here, *here.parents) if (folder / NAME).is_file()):
+            if {path.lstat().st_uid, path.stat().st_uid} <= _trusted_users():
+                return Found(path, passed_over)
+            passed_over.append(f"{path} was passed over, since another user owns it: to use it, name it in {VARIABLE}")
+    return Found(None, passed_over)
+
+
+def _trusted_users() -> set[int]:
+    """Anyone can leave a file in /tmp or /scratch, and its `ignore` would hide every fault."""
+    user, behind_sudo = os.geteuid(), os.environ.get("SUDO_UID", "")
+    return {0, int(behind_sudo) if user == 0 and behind_sudo.isdecimal() else user}
 
 
 def content(path: Path, document: dict[str, object]) -> SignatureFile:

@@ -1,21 +1,63 @@
-"""One input file, and its bytes as UTF-8 text."""
+"""One input file: what its first bytes say about it, and its content as UTF-8 text."""
 
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import msgspec
 
+from firstfault.logs.exports import Layout
+from firstfault.text_files import DamagedFile, is_utf16, open_decompressed, open_text
+
 HEAD_SIZE = 4096
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+ZIP_MAGIC = b"PK\3\4"
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
-_NOTEBOOK_NAME = re.compile(r"\.ipynb(?:\.\w+)?$")
-_NOTEBOOK_KEY = re.compile(rb'\s*"(\w+)":')
-_NOTEBOOK_OUTPUTS = (b"text", b"traceback")
+_ZIPPED_ARRAYS = re.compile(rb"(?:/data\.pkl|\.npy)$")  # the first entry of a PyTorch checkpoint, or of an .npz
+
+
+class TooLarge(OSError):
+    """An input is past a stated limit."""
+
+    def __init__(self, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+class Head(msgspec.Struct):
+    """A file's first bytes, decompressed. Those of text are UTF-8, with no byte-order mark."""
+
+    data: bytes
+    is_text: bool
+    is_all: bool  # the file has no more
+    compressed: bool
+    damage: DamagedFile | None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.is_all and not self.data.strip(b" \t\r\n\0")
+
+    @property
+    def is_bundle(self) -> bool:
+        if self.data.startswith(ZIP_MAGIC):
+            return not _ZIPPED_ARRAYS.search(self.data[30 : 30 + int.from_bytes(self.data[26:28], "little")])
+        return self.data[257:262] == b"ustar" and b"\0" in self.data[:257]
+
+
+def read_head(path: Path) -> Head:
+    with path.open("rb", buffering=0) as file:
+        data = stored = file.read(HEAD_SIZE)
+    damage: list[DamagedFile] = []
+    # A short compressed file can pass for text, but only bzip2 starts in ASCII.
+    if not (textual := is_text(data)) or not data[:16].isascii() or data.startswith(b"BZh"):
+        with open_decompressed(path, damage.append) as stream:
+            textual = is_text(data := stream.read(HEAD_SIZE))
+    head = Head(data, textual, len(data) < HEAD_SIZE, data != stored, damage[0] if damage else None)
+    head.data = open_text(io.BytesIO(data)).read().encode() if is_utf16(data) else data.removeprefix(codecs.BOM_UTF8)
+    return head
 
 
 class Source(msgspec.Struct, kw_only=True):
@@ -24,6 +66,11 @@ class Source(msgspec.Struct, kw_only=True):
     compressed: bool = False
     is_log: bool = True
     platform: str | None = None  # the one that claimed it, if it is not a log
+    is_notebook: bool = False
+    layout: Layout | None = None  # if it looks like a console's export
+    # Known once it has been read:
+    damage: str | None = None  # why some of it could not be
+    file_lines: Sequence[int] = ()  # for each line of an export's text, the line of the file that holds it
 
     @property
     def size(self) -> int:
@@ -31,23 +78,38 @@ class Source(msgspec.Struct, kw_only=True):
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with decompressed(self.path) if self.compressed else self.path.open("rb") as stream:
-            if cast(io.BufferedReader, stream).peek(2).startswith(_UTF16_MARKS):
-                yield io.BufferedReader(_Utf8(io.TextIOWrapper(stream, "utf-16", "replace", newline="")))
-            elif _NOTEBOOK_NAME.search(self.name):
-                yield io.BytesIO(b"\n".join(_notebook_outputs(stream.read())))
-            else:
-                yield stream
+        """Open the text that the job printed. A damaged file ends where the damage is."""
+        if self.is_notebook:
+            from firstfault.logs.notebooks import outputs
 
+            with self.open_as_saved() as stream:
+                yield outputs(stream, self._note_damage)
+            return
+        if self.layout:
+            from firstfault.logs.exports.reading import read_export
 
-def decompressed(path: Path) -> IO[bytes]:
-    from xopen import xopen
+            with self.open_as_saved() as stream:
+                export = read_export(stream, self.layout, self._note_damage)
+            if export:
+                self.file_lines = export.file_lines
+                yield io.BytesIO(export.text)
+                return
+        with self.open_as_saved() as stream:
+            yield stream
 
-    return xopen(path, "rb", threads=0)
+    @contextmanager
+    def open_as_saved(self) -> Iterator[IO[bytes]]:
+        """Open all of the file's text."""
+        with open_decompressed(self.path, self._note_damage) if self.compressed else self.path.open("rb") as stream:
+            # Other text is searched as it is: decoding it would take longer than the search.
+            yield io.BufferedReader(_Utf8(open_text(stream, newline=""))) if is_utf16(stream.peek(2)) else stream
+
+    def _note_damage(self, error: OSError) -> None:
+        self.damage = self.damage or str(error)
 
 
 def is_text(head: bytes) -> bool:
-    if head.startswith(_UTF16_MARKS):
+    if is_utf16(head):
         return True
     if b"\0" not in head:
         return len(head) - len(head.translate(None, _CONTROLS)) <= len(head) // 50
@@ -61,24 +123,13 @@ def is_text(head: bytes) -> bool:
 class _Utf8(io.RawIOBase):
     def __init__(self, text: IO[str]) -> None:
         self._text = text
+        self._encoded = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
-        data = self._text.read(max(len(buffer) // 4, 1)).encode()
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def _notebook_outputs(notebook: bytes) -> Iterator[bytes]:
-    """Blank all but the cells' outputs, so that their code raises no alarm and the lines keep their numbers."""
-    if b"\n" not in notebook.strip():
-        notebook = msgspec.json.format(notebook, indent=1)
-    wanted = False
-    for line in notebook.split(b"\n"):
-        if key := _NOTEBOOK_KEY.match(line):
-            wanted = key[1] in _NOTEBOOK_OUTPUTS
-        elif line.strip().startswith(b"]"):
-            wanted = False
-        yield line if wanted else b""
+        if not (size := self._encoded.readinto(buffer)):
+            self._encoded = io.BytesIO(self._text.read(1 << 16).encode())
+            size = self._encoded.readinto(buffer)
+        return size

@@ -11,6 +11,7 @@ from firstfault.model.cause import Certainty
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Location, Note
 from firstfault.model.verdict import Verdict
+from firstfault.text_files import open_text
 
 _SUFFIX = r"\.(?i:c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|hip|cl|cce|f|f90|cuf|rs|go|jl|py)"
 _FILE = re.compile(rf"[\w./\\-]*[\w-]{_SUFFIX}(?![\w])")
@@ -125,7 +126,8 @@ def _lines(path: Path) -> list[str]:
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
             return []
-        return path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        with open_text(path) as file:
+            return file.read().split("\n")
     except OSError:
         return []
 

@@ -8,11 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from firstfault.model.errors import InputError
-from firstfault.watch.folder import HEARTBEAT_SECONDS, SavedRun, is_member, is_run, open_run
+from firstfault.model.wording import first_few
+from firstfault.watch.checksums import damaged_files
+from firstfault.watch.folder import HEARTBEAT_SECONDS, DamagedManifest, SavedRun, is_member, is_run, open_run
 from firstfault.watch.launcher import Member, host_names
 
 _BETWEEN_ATTEMPTS = 4 * HEARTBEAT_SECONDS
 _MOST_TASKS = 1_000_000
+_MOST_NAMED = 3
+_EVIDENCE = ("output.log", "kernel.log", "tree.", "processes")
 
 
 class Attempt(Struct):
@@ -54,18 +58,37 @@ def run_folders(path: Path) -> list[Path]:
     return [path] * is_run(path) + inner
 
 
+def stands_for_runs(path: Path) -> bool:
+    """Return whether this is a saved run or a job's folder. One that merely holds a damaged run is neither."""
+    for folder in run_folders(path):
+        with suppress(DamagedManifest):
+            if folder == path or open_run(folder):
+                return True
+    return False
+
+
 def open_all(folders: Sequence[Path], gaps: list[str]) -> list[SavedRun]:
     """One host's damaged folder must not cost the others' evidence."""
     runs, errors = [], []
     for folder in folders:
         try:
-            runs.append(_freshest(open_run(folder)))
+            runs.append(run := _freshest(open_run(folder)))
+            if damage := _damage(run):
+                run.gaps.insert(0, f"the run folder {folder} is damaged: {first_few(damage, _MOST_NAMED)}")
         except InputError as error:
             errors.append(error)
     if not runs:
         raise errors[0]
     gaps += map(str, errors)
     return runs
+
+
+def _damage(run: SavedRun) -> list[str]:
+    if run.checksums or run.ended is None:
+        return list(damaged_files(run.path, run.checksums))
+    # With no checksums, only a loss can be seen.
+    evidence = (name for name in run.contents if name.startswith(_EVIDENCE))
+    return [f"{name} is missing" for name in evidence if not (run.path / name).exists()]
 
 
 def _freshest(copy: SavedRun) -> SavedRun:

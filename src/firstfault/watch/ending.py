@@ -116,6 +116,8 @@ def _tell_each_crash_once(events: list[Event]) -> None:
 
 
 def _why_no_ending(run: SavedRun) -> str:
+    if not run.command:
+        return "how the program ended is unknown: only its run.json said so"
     if run.ended is not None:
         return "how the program ended is unknown: another part of the calling program collected its status"
     saved = run.last_saved or run.started

@@ -27,11 +27,13 @@ from msgspec import Struct
 from firstfault.model.errors import InputError
 from firstfault.storage.inventory import write_inventory
 from firstfault.storage.private import make_output_folder, make_private, make_private_folder, write_private
+from firstfault.watch.checksums import checksums_of
 from firstfault.watch.launcher import Member
 from firstfault.watch.settings import Settings
 
 MANIFEST = "run.json"
 _DRAFT = "run.json.new"
+_OWN_FILES = ("output.times", "tree.starts")  # by which a run folder is known without its manifest
 _FORMAT = "firstfault-run"
 _VERSION = 1
 _ROOM_FOR_THE_END = 8192  # bytes
@@ -43,6 +45,10 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 class FolderTaken(InputError):
     """The folder that was named holds another run."""
+
+
+class DamagedManifest(InputError):
+    """A run folder's `run.json` is missing or cannot be read."""
 
 
 class Clock(Struct):
@@ -79,6 +85,8 @@ class Manifest(Struct, kw_only=True):
     lines_left_out: int = 0  # from the middle of the kept output
     processes_left_out: int = 0  # whose recordings were removed to keep the folder under its cap
     default_name: str | None = None  # the folder's, if we chose it, and so may remove it when it is old
+    contents: list[str] = []  # the folder's top level, as version 0.1.0 listed it in place of checksums
+    checksums: dict[str, tuple[int, int]] = {}  # each file's size and CRC-32, once the run has ended
     kernel_pids: bool = False  # the job's process ids are the kernel's own, and not a container's
     gaps: list[str] = []  # what the watcher failed to do
     not_checked: list[str] = []
@@ -91,24 +99,35 @@ class SavedRun(Manifest, kw_only=True):
     def save(self) -> None:
         """Write the manifest. A failure becomes a gap."""
         self.last_saved = time.time()
+        if self.ended is not None:
+            self.checksums = checksums_of(self.path, MANIFEST)
+        error = self._write()
+        if error and self.checksums:  # on a full disk, the room that was kept holds only the rest
+            self.checksums = {}
+            error = self._write()
+        if error:
+            gap = f"the run could not be saved in {self.path}: {error.strerror}"
+            self.gaps = [gap, *(other for other in self.gaps if other != gap)]
+        if self.default_name == self.path.name:
+            write_inventory(self.path, finished=self.ended is not None)
+
+    def _write(self) -> OSError | None:
         fields = {name: getattr(self, name) for name in Manifest.__struct_fields__}
         # The standard encoder, unlike msgspec's, keeps the undecodable bytes of a file name.
         text = json.dumps({"format": _FORMAT, "version": _VERSION, **msgspec.to_builtins(fields)}, indent=2) + "\n"
-        draft = self.path / _DRAFT
+        draft, failure = self.path / _DRAFT, None
         try:
             with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
                 file.write(text)
                 file.truncate()
             draft.replace(self.path / MANIFEST)
         except OSError as error:
-            gap = f"the run could not be saved in {self.path}: {error.strerror}"
-            self.gaps = [gap, *(other for other in self.gaps if other != gap)]
+            failure = error
         if self.ended is None:
             # Take the last draft's room now, while the disk has some.
             with suppress(OSError):
                 write_private(draft, b" " * (len(text) + _ROOM_FOR_THE_END))
-        if self.default_name == self.path.name:
-            write_inventory(self.path, finished=self.ended is not None)
+        return failure
 
 
 def create_run(command: list[str], settings: Settings, folder: Path | None, member: Member | None = None) -> SavedRun:
@@ -134,11 +153,16 @@ def is_member(path: Path) -> bool:
 
 
 def is_run(path: Path) -> bool:
-    try:
-        with (path / MANIFEST).open("rb") as manifest:
-            return _FORMAT.encode() in manifest.read(256)
-    except OSError:
-        return False
+    """Return whether this is a run folder, even one whose manifest is damaged."""
+    from firstfault.text_files import open_text
+
+    with suppress(OSError):
+        if any((path / name).is_file() for name in _OWN_FILES):
+            return True
+        if (path / MANIFEST).is_file():
+            with open_text(path / MANIFEST) as manifest:
+                return f'"{_FORMAT}"' in manifest.read(1 << 16)
+    return False
 
 
 def open_run(path: Path) -> SavedRun:
@@ -146,10 +170,10 @@ def open_run(path: Path) -> SavedRun:
         fields = json.loads((path / MANIFEST).read_bytes())
         if (version := fields["version"]) <= _VERSION:
             return SavedRun(path=path.absolute(), **msgspec.structs.asdict(msgspec.convert(fields, Manifest)))
-    except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
-        raise InputError(
-            f"{path / MANIFEST} is damaged: {error}", fix="explain the folder's output.log or dumps by name"
-        ) from error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        how = "missing" if isinstance(error, FileNotFoundError) else f"damaged: {error}"
+        fix = "give `firstfault explain` this folder alone, to read the rest of it"
+        raise DamagedManifest(f"{path / MANIFEST} is {how}", fix=fix) from error
     raise InputError(
         f"{path} is a run folder of version {version}, and this firstfault reads up to version {_VERSION}",
         fix="upgrade firstfault",

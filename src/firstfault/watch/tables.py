@@ -48,6 +48,8 @@ class Table:
         _, version, self._row_size, capacity, self.added, self.dropped, self._layout = _HEADER.unpack_from(content)
         if version > FORMAT_VERSION:
             raise DamagedRecording(f"it has format {version} and this firstfault reads {FORMAT_VERSION}; upgrade it")
+        if self.added and not (capacity and self._row_size):
+            raise DamagedRecording(f"its table '{self.name}' has a garbled header")
         size = min(self.added, capacity) * self._row_size
         self.data = content[_HEADER.size : _HEADER.size + size]
         if len(self.data) < size:

@@ -12,7 +12,7 @@ _KERNEL_OR_GRAPH = re.compile(
     r".*\.(?:o\.txt|cce)|.*_loc\.json|ge_(?:proto_\d.*\.txt|onnx_\d.*\.pbtxt)|\w+_random_buff\.h"
 )
 _RENAMED_DUMP = re.compile(r"\d{15,20}")
-_RENAMING = re.compile(rb"(?:\xef\xbb\xbf)?\d{15,20},")
+_RENAMING = re.compile(rb"\d{15,20},")
 _TEXT = re.compile(rb"[ -~]{8}")  # a rotated log may have a name like a dump's
 _ELF_MACHINE = slice(18, 20)
 _HIIPU = (0x1029).to_bytes(2, "little")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from firstfault.text_files import open_text
+
 _TYPE = r"(?:u?int\d+_t|half|float|bfloat16_t|bool|char|void)"
 _CAST = re.compile(rf"\(\s*(?:__\w+__\s+)?{_TYPE}\s*\*?\s*\)")
 _POINTER_CAST = re.compile(rf"\(\s*__(\w+)__\s+({_TYPE})\s*\*\s*\)")
@@ -57,7 +59,8 @@ class Source:
     """What is known on reaching one line, with `known` giving values from outside such as `block_idx`."""
 
     def __init__(self, path: Path, line: int, known: dict[str, int]) -> None:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        with open_text(path) as file:
+            lines = file.read().split("\n")
         self.text = lines[line - 1].strip() if 0 < line <= len(lines) else None
         nearby = range(max(line - _EACH_SIDE, 1), min(line + _EACH_SIDE, len(lines)) + 1)
         self.around = {number: lines[number - 1].rstrip() for number in nearby}

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from firstfault.model.fault import Location
+from firstfault.text_files import open_text
 
 _SYMBOL = re.compile(r"([0-9a-f]{8,16}) <([^>]+?)(?:\$local)?>:")
 _INSTRUCTION = re.compile(r"\s*([0-9a-f]{1,16}):\s+(?:[0-9a-f]{8}\s+|(?:[0-9a-f]{2} ){4}\s*)?(\S.*)")
@@ -38,7 +39,7 @@ def excerpt(path: Path, symbols: list[str], offset: int) -> Excerpt | None:
         return None
     around: deque[Instruction] = deque(maxlen=2 * _EACH_SIDE + 1)
     source = None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         for line in file:
             if match := _INSTRUCTION.match(line):
                 address, text = int(match[1], 16), " ".join(match[2].split())
@@ -56,7 +57,7 @@ def excerpt(path: Path, symbols: list[str], offset: int) -> Excerpt | None:
 
 def _span(path: Path, symbols: list[str]) -> range | None:
     """One object file holds a kernel for each tiling key. A file with a single kernel needs no name."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         starts = {match[2]: int(match[1], 16) for line in file if (match := _SYMBOL.match(line))}
     start = next((starts[symbol] for symbol in symbols if symbol in starts), None)
     if start is None:

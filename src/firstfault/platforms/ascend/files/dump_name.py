@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from firstfault.text_files import open_text
+
 _EXCEPTION = re.compile(r"exception_info\.(?P<stream>\d{1,10})\.(?P<task>\d{1,10})\.(?P<time>\d{15,17})")
 _OPERATOR = re.compile(
     r"(?P<type>[^.]+)\.(?P<node>[^.]+)\.(?P<task>\d{1,10})(?:\.(?P<stream>\d{1,10}))?\.(?P<time>\d{13,17})(?:\.\d+){0,4}"
@@ -43,7 +45,7 @@ def original_names(folder: Path) -> dict[str, str]:
     """For each renamed dump in the folder, the name that it would have had."""
     if not (folder / RENAMED).is_file():
         return {}
-    with (folder / RENAMED).open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    with open_text(folder / RENAMED, newline="") as file:
         try:
             return {row[0].strip(): row[1].strip() for row in csv.reader(file) if len(row) == 2}
         except csv.Error:

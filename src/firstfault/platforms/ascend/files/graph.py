@@ -5,6 +5,8 @@ escape their line breaks, which makes the indentation a safe guide to where a no
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -14,6 +16,7 @@ from msgspec import Struct
 
 from firstfault.platforms.ascend.files.dump_name import flattened
 from firstfault.platforms.ascend.files.tensor import Tensor, dtype_named
+from firstfault.text_files import is_utf16, open_text
 
 NAME = re.compile(r"ge_proto_(\d+)_(?:graph_\d+_)?Build\.txt")
 _NODE_START = re.compile(rb'\n  op \{\r?\n    name: "([^\n]*)"\r?\n')
@@ -36,11 +39,16 @@ class Graph:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @contextmanager
+    def _text(self) -> Iterator[mmap | bytes]:
+        with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as mapped:
+            yield open_text(file).read().encode() if is_utf16(mapped[:2]) else mapped
+
     @cached_property
     def _starts(self) -> dict[str, int]:
         if not self.path.stat().st_size:
             return {}
-        with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as text:
+        with self._text() as text:
             return {flattened(node[1].decode(errors="replace")): node.start() for node in _NODE_START.finditer(text)}
 
     def node(self, name: str) -> Node | None:
@@ -48,12 +56,12 @@ class Graph:
         start = self._starts.get(flattened(name))
         if start is None:
             return None
-        with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as text:
+        with self._text() as text:
             end = text.find(_NODE_END, start)
             return _node(_parse(text, start, end)["op"][0]) if end >= 0 else None
 
 
-def _parse(text: mmap, start: int, end: int) -> _Fields:
+def _parse(text: mmap | bytes, start: int, end: int) -> _Fields:
     stack: list[_Fields] = [{}]
     for match in _FIELD.finditer(text, start, end):
         opened, name, value = match.groups()

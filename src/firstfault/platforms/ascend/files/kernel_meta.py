@@ -9,6 +9,7 @@ from msgspec import Struct
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Location
 from firstfault.platforms.ascend.files.tensor import Tensor, dtype_named
+from firstfault.text_files import open_text
 
 _T = TypeVar("_T")
 
@@ -85,6 +86,7 @@ def python_line(path: Path, cce_line: int) -> Location | None:
 
 def _decode(path: Path, kind: type[_T]) -> _T:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig", errors="replace"), type=kind)
+        with open_text(path) as file:
+            return msgspec.json.decode(file.read(), type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a kernel's description: {error}") from None

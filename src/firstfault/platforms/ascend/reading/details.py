@@ -6,7 +6,6 @@ The scan folds lines that differ only in their numbers, and here every number co
 import re
 from collections.abc import Iterator, Sequence
 
-from firstfault.logs.inputs import damage
 from firstfault.logs.job import Hit, Job, Log
 from firstfault.logs.lines import Line
 from firstfault.platforms.ascend.reading import black_box as firmware
@@ -109,5 +108,5 @@ def _stretch(log: Log, start: int, last: int) -> Iterator[tuple[int, bytes]]:
             while position <= last and (raw := stream.readline(_LONGEST_LINE)):
                 yield position, raw
                 position += len(raw)
-    except damage():
+    except OSError:
         return

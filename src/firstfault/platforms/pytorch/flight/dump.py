@@ -10,6 +10,7 @@ from firstfault.comparison import safe_pickle
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Location
 from firstfault.platforms.host.tracebacks import users_frame
+from firstfault.text_files import open_text
 
 _NEWEST_MAJOR_VERSION = 2
 _RANK = re.compile(r"(?i)rank[-_.]?(\d{1,7})|(\d{1,7})(?:\.[a-z]+)*$")
@@ -86,8 +87,8 @@ def rank_of(path: Path) -> int:
 def load(path: Path) -> Dump:
     try:
         with path.open("rb") as file:
-            is_json = file.peek(1).startswith(b"{")
-            content = msgspec.json.decode(file.read()) if is_json else safe_pickle.load(file, str(path))
+            is_pickle = file.peek(1).startswith(b"\x80")
+            content = safe_pickle.load(file, str(path)) if is_pickle else msgspec.json.decode(open_text(file).read())
         version = str(content.get("version", "")) if isinstance(content, dict) else ""
         if (major := re.match(r"\d{1,9}", version)) and int(major[0]) > _NEWEST_MAJOR_VERSION:
             raise InputError(f"{path} is a flight-recorder dump of format {version}, which is newer than firstfault")

@@ -1,0 +1,142 @@
+"""Turns an export into the plain log that it was made from, oldest line first."""
+
+import codecs
+import re
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import IO, NamedTuple
+
+from firstfault.logs.exports import Layout
+from firstfault.logs.exports.documents import document_records
+from firstfault.logs.exports.records import Record, marked, parse_json, parse_logfmt
+from firstfault.logs.exports.tables import stamped_records, table_records
+from firstfault.model.wording import rounded_size
+
+LARGEST = 128 << 20
+LARGEST_IN_ORDER = 16 << 20  # a longer file of records, a line each and oldest first, is searched as it is
+_SAMPLE = 256 << 10
+_NUMBER = re.compile(r"\d{1,19}(?:\.\d+)?")
+_CLOCK = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)?.*?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?\W*([AP]M)?")
+_TRACEBACK, _FRAME = "Traceback (most recent call last):", '  File "'
+# Collectors give these to every line of standard output and standard error, so they are not the program's opinion.
+_STREAM_LEVELS = {"info", "information", "error", "default", "unknown"}
+
+Moment = tuple[str, float]  # the date where it sorts, and seconds
+
+
+class Export(NamedTuple):
+    text: bytes
+    file_lines: Sequence[int]  # for each line of the text
+
+
+def read_export(stream: IO[bytes], layout: Layout, on_damage: Callable[[OSError], None]) -> Export | None:
+    """Return None if the file is better searched as it is."""
+    data = stream.read(_SAMPLE)
+    is_all = len(data) < _SAMPLE
+    sample = _decoded(data if is_all else data[: data.rfind(b"\n") + 1 or None])
+    if layout is Layout.JSON and _has_a_record_a_line(sample):
+        layout = Layout.LINES
+    if not (records := _records(sample, layout, on_damage if is_all else lambda _error: None)):
+        return None
+    is_readable_as_it_is = layout in (Layout.LINES, Layout.STAMPED) and _in_order(records) == records
+    if is_readable_as_it_is and layout is Layout.STAMPED and "\n".join(each.text for each in records) in sample:
+        return None
+    if not is_all:
+        most = LARGEST_IN_ORDER if is_readable_as_it_is else LARGEST
+        data += stream.read(most + 1 - len(data))
+        if len(data) > most:
+            if not is_readable_as_it_is:
+                on_damage(OSError(f"it is past an export's limit of {rounded_size(most)}: export a shorter time"))
+            return None
+        records = _records(_decoded(data), layout, on_damage)
+    return _as_text(_in_order(records)) if records else None
+
+
+def _decoded(data: bytes) -> str:
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"").decode(errors="replace")
+
+
+def _has_a_record_a_line(text: str) -> bool:
+    first = text.lstrip().partition("\n")[0]
+    is_one_object = first.startswith("{") and first.rstrip().endswith("}")
+    return is_one_object and not document_records(first, lambda _error: None)
+
+
+def _records(text: str, layout: Layout, on_damage: Callable[[OSError], None]) -> list[Record] | None:
+    if layout is Layout.JSON:
+        return document_records(text, on_damage)
+    if layout is Layout.TABLE:
+        return table_records(text)
+    if layout is Layout.STAMPED:
+        return list(stamped_records(text))
+    lines = text.removesuffix("\n").split("\n")
+    parsed = [parse_json(line) if line.startswith("{") else parse_logfmt(line) for line in lines]
+    records = [record or Record(line) for record, line in zip(parsed, lines, strict=True)]
+    for number, record in enumerate(records, 1):
+        record.line = number
+    return records if any(parsed) else None
+
+
+def _in_order(records: list[Record]) -> list[Record]:
+    """Return the records oldest first. A line with no time stays below the record that it continues."""
+    has_times = any("time" in record.labels for record in records)
+    groups: list[tuple[Moment | None, list[Record]]] = []
+    for record in records:
+        if not groups or not has_times or "time" in record.labels:
+            groups.append((_moment(record.labels.get("time", "")), []))
+        groups[-1][1].append(record)
+    # Lines of one instant may be in either order, and only a traceback shows which.
+    upside_down = _traceback_votes([group[0].text for _, group in groups])
+    forwards, backwards = _steps(groups)
+    if upside_down > 0 or (upside_down == 0 and backwards > 3 * forwards):
+        groups.reverse()
+        forwards, backwards = backwards, forwards
+    if 2 * backwards > forwards:  # more disorder than several writers' clocks account for
+        groups.sort(key=lambda group: group[0] or ("", 0))
+    return [record for _, group in groups for record in group]
+
+
+def _steps(groups: Sequence[tuple[Moment | None, object]]) -> tuple[int, int]:
+    """Count how often time goes forwards from one record to the next, and how often backwards."""
+    steps = list(pairwise(moment for moment, _ in groups if moment))
+    return sum(a < b for a, b in steps), sum(a > b for a, b in steps)
+
+
+def _traceback_votes(texts: Sequence[str]) -> int:
+    """Count the tracebacks whose first frame stands above their header, less those where it stands below."""
+    headers = (index for index, text in enumerate(texts) if text.rstrip().endswith(_TRACEBACK))
+    return sum(
+        (index > 0 and _FRAME in texts[index - 1]) - (index + 1 < len(texts) and _FRAME in texts[index + 1])
+        for index in headers
+    )
+
+
+def _moment(stamp: str) -> Moment | None:
+    if _NUMBER.fullmatch(stamp):
+        seconds = float(stamp)
+        while seconds > 1e11:  # milliseconds, microseconds or nanoseconds
+            seconds /= 1000
+        return "", seconds
+    if not (clock := _CLOCK.match(stamp[:64])):
+        return None
+    date, hour, minute, second, fraction, half = clock.groups()
+    hours = int(hour) % 12 + (12 if half == "PM" else 0) if half else int(hour)
+    return date or "", hours * 3600 + int(minute) * 60 + float(f"{second}.{fraction or 0}")
+
+
+def _as_text(records: Sequence[Record]) -> Export:
+    pieces: list[str] = []
+    file_lines = array("I")
+    for record in records:
+        labels, lines = record.labels, record.text.rstrip("\r\n").split("\n")
+        if _NUMBER.fullmatch(stamp := labels.get("time", "")) and (moment := _moment(stamp)):
+            labels["time"] = f"{moment[1]:.6f}"
+        if len(lines) == 1 and labels.get("level", "").lower() in _STREAM_LEVELS:
+            del labels["level"]
+        mark = marked(record)
+        pieces += [f"{mark}{line}\n" for line in lines]
+        file_lines.extend(
+            range(record.line, record.line + len(lines)) if record.is_verbatim else [record.line] * len(lines)
+        )
+    return Export("".join(pieces).encode(errors="replace"), file_lines)
