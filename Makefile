@@ -22,6 +22,7 @@ lint: .venv/tools .venv/torch
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry src
 
 # The wheel is built from the source package, so that a file missing from either shows.
 dist: .venv/created

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 
 _MISS = 0.05  # how often an interval may miss the true rate
+_PRECISION = 1e-13  # relative, of an interval's ends
 _IMPOSSIBLE = 1e-300  # stands for zero under a logarithm
 
 # How often a fault fires where its condition holds, before any trial. Many always do.
@@ -40,11 +41,28 @@ class Tally(NamedTuple):
         """Clopper and Pearson's, at 95%. With no failure it is one-sided: its top is the rate that is ruled out."""
         if not self.failures:
             return 0.0, 1 - _MISS ** (1 / self.trials) if self.trials else 1.0
-        from scipy.special import betaincinv
+        return _lowest_rate(self.failures, self.trials), 1 - _lowest_rate(self.passes, self.trials)
 
-        low = betaincinv(self.failures, self.passes + 1, _MISS / 2)
-        high = betaincinv(self.failures + 1, self.passes, 1 - _MISS / 2) if self.passes else 1
-        return float(low), float(high)
+
+def _lowest_rate(count: int, trials: int) -> float:
+    """Find, by bisection, the rate at which `count` or more of the trials has a chance of 2.5%."""
+    low, high = 0.0, count / trials
+    while high - low > high * _PRECISION:
+        middle = (low + high) / 2
+        low, high = (middle, high) if _binomial_tail(count, trials, middle) < _MISS / 2 else (low, middle)
+    return (low + high) / 2
+
+
+def _binomial_tail(count: int, trials: int, rate: float) -> float:
+    """Return the chance of `count` or more. The rate must be below count / trials, so that the terms only shrink."""
+    ways = math.lgamma(trials + 1) - math.lgamma(count + 1) - math.lgamma(trials - count + 1)
+    total = term = math.exp(ways + count * math.log(rate) + (trials - count) * math.log1p(-rate))
+    for taken in range(count, trials):
+        term *= (trials - taken) / (taken + 1) * rate / (1 - rate)
+        total += term
+        if term <= total * _PRECISION:
+            break
+    return total
 
 
 def trials_to_see(rate: float) -> int:
