@@ -78,7 +78,7 @@ def test_unstructured_errors_have_no_shape(random, shape, dtype, density):
 def test_one_flipped_bit(random, size, dtype):
     expected = values(random, size, dtype)
     actual, at, width = expected.copy(), int(random.integers(size - 1)), expected.itemsize * 8
-    bit = width - 1 - int(random.choice([0, 3, 4, 5]))
+    bit = width - 1 - int(random.choice([2, 3] if width == 16 else [3, 4, 5]))
     actual.view(f"u{expected.itemsize}")[at] ^= 1 << bit
     verdict = compare(expected, actual)
     found = verdict.comparison

@@ -39,7 +39,8 @@ def compare_results(expected: Any, actuals: Sequence[Any], options: Options | No
     findings = [compare_entries(reference, run, options) for run in runs]
     if len(findings) == 1:
         return findings[0].verdict()
-    return across_runs(names, findings, lambda i, j: not compare_entries(runs[i], runs[j], options).differs).verdict()
+    by_data = replace(options, ignore_metadata=True)  # another date in a title does not make an error move
+    return across_runs(names, findings, lambda i, j: not compare_entries(runs[i], runs[j], by_data).differs).verdict()
 
 
 def compare_outputs(expected: bytes, actual: bytes, tolerance: Tolerance | None = None) -> Verdict:

@@ -9,7 +9,7 @@ from firstfault.comparison.difference import Difference, Sample, measure
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import ulp_distance
-from firstfault.comparison.shapes.causes import usual_causes
+from firstfault.comparison.shapes.causes import USUAL_CAUSE, usual_cause
 from firstfault.comparison.shapes.error_map import LEGEND, drawn, map_errors
 from firstfault.comparison.shapes.how import read_manner
 from firstfault.comparison.shapes.manner import Manner
@@ -18,10 +18,11 @@ from firstfault.comparison.storage import Array, Positions, gather
 from firstfault.comparison.tolerance import Limits, Tolerance, root_mean_square
 from firstfault.comparison.wrong_set import WrongSet
 from firstfault.model.cause import Certainty, Outcome
-from firstfault.model.comparison import Comparison, How, WorstError
+from firstfault.model.comparison import Comparison, How, Where, WorstError
 from firstfault.model.fault import Note, Step
 from firstfault.model.wording import counted
 
+RUN_AGAIN = Step("Run it again and pass both results, to see whether the error repeats.")
 _LEAST_MAPPED = 16  # values; fewer are as easily read from their indices
 
 
@@ -85,6 +86,13 @@ def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
         Note(f"{comparison.first}: {values}", "first"),
         *_worst_notes(comparison),
     ]
+    if cause := usual_cause(difference, place, manner):
+        finding.evidence.append(Note(cause, USUAL_CAUSE, Certainty.INFERRED))
+    unexplained = manner.how is How.BIT_FLIP or not (cause or manner.how is How.PRECISION)
+    if manner.advice:
+        finding.next_steps.append(Step(manner.advice))
+    elif unexplained and place.where in (Where.ISOLATED, Where.SCATTERED):
+        finding.next_steps.append(RUN_AGAIN)
     if atol := _cancellation_allowance(difference):
         advice = "the errors are as small as the rounding of the largest values; if sums that cancel left them"
         finding.next_steps.append(Step(f"{advice}, pass --atol {atol:.1g}"))
@@ -106,7 +114,6 @@ def placed(wrong: WrongSet, place: Place, manner: Manner, comparison: Comparison
     if wrong.size >= _LEAST_MAPPED and 1 < wrong.count < wrong.size:
         layout = f"rows of {comparison.map.row_length:,}" if comparison.map.folded else str(list(wrong.shape))
         evidence.append(Note(f"{layout}: {LEGEND}", "map", lines=drawn(comparison.map)))
-    evidence.append(Note(usual_causes(place.where, manner.how), "usual cause", Certainty.INFERRED))
     return Finding(Outcome.FAULT, f"{headline}: {shape}" if shape else headline, comparison, evidence, wrong=wrong)
 
 

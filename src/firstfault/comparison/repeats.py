@@ -1,24 +1,24 @@
-"""Several actual results: an error that stays put is a logic bug; one that moves is a race, or the hardware."""
+"""Compares several runs' errors, to tell one that repeats from one that changes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from firstfault.comparison.arrays import RUN_AGAIN
 from firstfault.comparison.finding import Finding
+from firstfault.comparison.shapes.causes import fitting_repeats
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.comparison import Repeats
 from firstfault.model.fault import Note
 
 _MOST_LISTED = 8
 _SAME_PLACES = 0.95  # values at the edge of the tolerance come and go with rounding
-_READINGS = {
-    Repeats.SAME: ("the same error each time", "a logic bug or a setting, since a race would not repeat itself"),
-    Repeats.SAME_PLACES: (
-        "the same places are wrong each time, with other values",
-        "places that are never written and show old memory, or a race confined to them",
-    ),
-    Repeats.MOVES: ("the error moves between runs", "a race, uninitialised memory or faulty hardware"),
-    Repeats.INTERMITTENT: ("only some runs are wrong", "a race, uninitialised memory or faulty hardware"),
+_OBSERVED = {
+    Repeats.SAME: "the same error each time",
+    Repeats.SAME_PLACES: "the same places are wrong each time, with other values",
+    Repeats.MOVES: "the error moves between runs",
+    Repeats.INTERMITTENT: "only some runs are wrong",
 }
+_VARIES = "these results cannot tell a changed seed or input from a race, unwritten memory or hardware"
 
 
 def across_runs(names: Sequence[str], findings: Sequence[Finding], agree: Callable[[int, int], bool]) -> Finding:
@@ -48,7 +48,15 @@ def across_runs(names: Sequence[str], findings: Sequence[Finding], agree: Callab
     else:
         same_places = all(_same_places(first, findings[other]) for other in wrong[1:])
         repeats = Repeats.SAME_PLACES if same_places else Repeats.MOVES
-    observed, meaning = _READINGS[repeats]
+    observed, meaning = _OBSERVED[repeats], _VARIES
+    if repeats is Repeats.SAME:
+        meaning = "a logic bug or a setting, since a race seldom repeats itself"
+    elif repeats is Repeats.INTERMITTENT and all(
+        agree(wrong[0], other) for other in range(len(names)) if other != wrong[0]
+    ):
+        meaning = "the runs agree with each other, so they share an error at the edge of the tolerance"
+    elif repeats is Repeats.SAME_PLACES and first.wrong and 2 * first.wrong.count < first.wrong.size:
+        meaning = "only those places read something that varies: unwritten memory, a race or random numbers"
     first.comparison.repeats = repeats
     notes = [
         Note(
@@ -58,7 +66,11 @@ def across_runs(names: Sequence[str], findings: Sequence[Finding], agree: Callab
         ),
         Note(f"{observed}: {meaning}", "repeats", Certainty.INFERRED),
     ]
-    return replace(first, summary=f"{first.summary}; {observed}", evidence=[*first.evidence, *notes])
+    evidence = fitting_repeats(
+        first.evidence, first.comparison.how, repeats=repeats in (Repeats.SAME, Repeats.SAME_PLACES)
+    )
+    steps = [step for step in first.next_steps if step != RUN_AGAIN]
+    return replace(first, summary=f"{first.summary}; {observed}", evidence=[*evidence, *notes], next_steps=steps)
 
 
 def _same_places(one: Finding, other: Finding) -> bool:

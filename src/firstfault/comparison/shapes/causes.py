@@ -1,44 +1,79 @@
-"""What usually gives an error of each shape, from public bug reports. A shape narrows the cause; it never proves it."""
+"""Offers a cause for an error only where its shape sets that cause apart from an ordinary slip in a formula."""
 
+import numpy as np
+
+from firstfault.comparison.difference import Difference
+from firstfault.comparison.number_types import is_number, widened
+from firstfault.comparison.shapes.manner import Manner
+from firstfault.comparison.shapes.where import Place
 from firstfault.model.comparison import How, Where
+from firstfault.model.fault import Note
 
-_BY_BOTH = {
-    (Where.TAIL, How.ZERO): "a block count that was rounded down, or a vector loop with no remainder loop",
-    (Where.TAIL, How.OFFSET): "a wrong carry from one block of a scan or reduction into the next",
-    (Where.TAIL, How.SCALE): "a part that was processed twice, or normalised by the wrong count",
-    (Where.TAIL, How.MOVED): "a batch stride that is ignored, or an index that wraps",
-    (Where.SLICE, How.ZERO): "a vector or tile loop with no remainder loop, or a bound taken from the wrong axis",
-    (Where.PERIODIC, How.OFFSET): "a block's carry or total added one slot early or late",
-    (Where.ALL, How.ZERO): "a kernel that never ran, a read before the copy ended, or a failed device-to-device copy",
-}
-_BY_HOW = {
-    How.ZERO: "values that were never written, or were read before the write ended",
-    How.OFFSET: "a term added twice or left out, an accumulator that was not cleared, or lost updates",
-    How.SCALE: "a factor or normalisation applied twice or left out, or a sum run twice into one buffer",
-    How.MOVED: "a kernel that assumes a contiguous or row-major buffer, or a wrong stride or index",
-    How.BIT_FLIP: "faulty memory or a faulty core, though a stray write can look the same",
-    How.PRECISION: "TF32 or 16-bit arithmetic in a wider computation, or fast-math approximations",
-    How.OVERFLOW: "an accumulator or intermediate in too narrow a type, or a division by zero",
-    How.FLUSHED: "code built to flush denormals (ftz, fast math), or a pass through a narrower type",
-    How.NAN: "uninitialised memory in the arithmetic (0 × NaN is NaN), or 0/0 and inf − inf after an overflow",
-}
-_BY_WHERE = {
-    Where.TAIL: "a grid that stops short, a wrong batch stride, or an index too narrow for the size",
-    Where.HEAD: "a wrong starting value, or an index that wraps and overwrites the start",
-    Where.SLICE: "a wrong stride or edge mask, or blocks that did not run or were overwritten",
-    Where.PERIODIC: "one lane's index or carry in every block; a faulty core gives this too",
-    Where.ALL: "other inputs, a wrong layout or formula, or a stale buffer read before the copy ended",
-    Where.ISOLATED: "a race, a stray write or a hardware fault",
-    Where.SCATTERED: "a race (a missing barrier, lost updates), or a branch that only some values take",
-}
-_FOLLOW_THE_VALUE = {How.PRECISION, How.OVERFLOW, How.FLUSHED, How.BIT_FLIP, How.MOVED}
+USUAL_CAUSE = "usual cause"
+
+_LEAST_TELLING_BLOCK = 32  # one boundary in 32 is such a multiple by chance
+_LEAST_ON_EACH_SIDE = 8
+_MOST_SHARE_FLIPPED = 0.01
+_FOLLOW_THE_VALUE = {How.PRECISION, How.OVERFLOW, How.FLUSHED, How.MOVED}
 
 
-def usual_causes(where: Where, how: How) -> str:
-    if (where, how) in _BY_BOTH:
-        return _BY_BOTH[where, how]
-    if how is How.OTHER:
-        return _BY_WHERE[where]
-    if how in _FOLLOW_THE_VALUE or where in (Where.ALL, Where.ISOLATED, Where.SCATTERED):
-        return _BY_HOW[how]
-    return f"{_BY_WHERE[where]}; {_BY_HOW[how]}"
+def usual_cause(difference: Difference, place: Place, manner: Manner) -> str:
+    """Return the cause that the evidence points to, or "" if it fits many."""
+    if manner.how in _FOLLOW_THE_VALUE:
+        return manner.cause
+    if manner.how is How.BIT_FLIP:  # a mask or a shift that is wrong changes one bit too, but in many values
+        rare = difference.wrong.count <= max(1, _MOST_SHARE_FLIPPED * difference.wrong.size)
+        return manner.cause if rare and place.where in (Where.ISOLATED, Where.SCATTERED) else ""
+    threshold = _threshold(difference)
+    if place.where in (Where.ISOLATED, Where.SCATTERED):
+        return threshold
+    if place.where is Where.ALL:
+        return threshold or manner.cause
+    block = (place.edge or 0) & -(place.edge or 0)
+    if threshold and block < _LEAST_TELLING_BLOCK:
+        return ""  # the values are in order, so a condition on them looks just like one on the index
+    return _by_place(difference, place, manner, block)
+
+
+def _by_place(difference: Difference, place: Place, manner: Manner, block: int) -> str:
+    aligned = block >= _LEAST_TELLING_BLOCK
+    if place.period and place.period % 8 == 0 and difference.wrong.count <= 0.75 * difference.wrong.size:
+        return "an index, mask or carry that is wrong for the same lanes of every block"
+    if place.edge is None:
+        return "" if manner.how is How.ZERO else manner.cause
+    if manner.how is How.ZERO:
+        if place.where is Where.TAIL and aligned and difference.wrong.size - place.edge < block:
+            return "a block count that was rounded down, or a vector loop with no remainder loop"
+        return "a loop, grid or mask that stops short of the end"
+    if not aligned:
+        return manner.cause
+    if manner.how is How.OFFSET:
+        return "a wrong carry or offset from one block into the next"
+    return manner.cause or "an index, stride or bound that is wrong from that block on"
+
+
+def _threshold(difference: Difference) -> str:
+    """Describe the wrong values if their expected size or sign alone tells them from the right ones."""
+    near = difference.background
+    if not is_number(near.expected.dtype) or near.expected.dtype.kind == "c":
+        return ""
+    values, wrong = widened(near.expected), difference.wrong.holds(near.positions)
+    # Zero often comes out right by luck, and so may a value that is within the tolerance.
+    right = ~wrong & (values == widened(near.actual)) & (values != 0)
+    if min(np.unique(values[wrong]).size, np.unique(values[right]).size) < _LEAST_ON_EACH_SIDE:
+        return ""
+    if np.median(np.abs(widened(near.actual)[wrong] / values[wrong] - 1)) < 0.01:
+        return ""  # an error that grows with the value also leaves the tolerance at some point
+    for keys, size in ((values, ""), (np.abs(values), " in size")):
+        ours, others = keys[wrong], keys[right]
+        above, below = ours.min() > others.max(), ours.max() < others.min()
+        if above or below:
+            side = f"above about {others.max():.3g}" if above else f"below about {others.min():.3g}"
+            return f"a clamp, a threshold or a branch on the value: only values expected {side}{size} are wrong"
+    return ""
+
+
+def fitting_repeats(evidence: list[Note], how: How | None, *, repeats: bool) -> list[Note]:
+    """Drop a usual cause that another run has ruled out: a flipped bit does not repeat, and a logic bug does."""
+    ruled_out = repeats == (how is How.BIT_FLIP)
+    return [note for note in evidence if not (ruled_out and note.label == USUAL_CAUSE)]

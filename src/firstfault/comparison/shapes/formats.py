@@ -1,7 +1,5 @@
 """Errors that a number format explains: too little range at either end, or too few bits."""
 
-import math
-
 import numpy as np
 
 from firstfault.comparison.difference import Difference
@@ -18,7 +16,8 @@ _FORMATS = (
     *map(named_format, ("float16", "float32", "float64")),
 )
 _BY_FRACTION_BITS = {2: "float8_e5m2", 3: "float8_e4m3", 7: "bfloat16", 10: "TF32 or float16", 23: "float32"}
-_MOST_NOISE = 2.0**-7  # of the data's size: twice what bfloat16 inputs leave in a product
+MOST_NOISE = 2.0**-7  # of the data's size: twice what bfloat16 inputs leave in a product
+_TOO_NARROW = "an accumulator or intermediate in too narrow a type"
 
 
 def non_finite(difference: Difference) -> Manner | None:
@@ -27,14 +26,14 @@ def non_finite(difference: Difference) -> Manner | None:
     errors = difference.errors
     expected, actual = widened(errors.expected), widened(errors.actual)
     broken = ~(np.isfinite(expected) & np.isfinite(actual))
-    if not nearly_all(broken | _slight(difference, expected, actual)) or _flipped_into_nan(difference):
+    if not nearly_all(broken | slight(difference, expected, actual)) or _flipped_into_nan(difference):
         return None
     infinite, nan = np.isinf(actual) & np.isfinite(expected), np.isnan(actual)
     limit = _range_exceeded(difference, expected[infinite | nan])
     if limit or infinite.sum() > 0.02 * broken.sum():
         brief = " or ".join(word for word, flags in (("infinite", infinite), ("NaN", nan)) if flags.any())
         why = f"is past {limit.largest:,.6g}, the most that {limit.name} holds" if limit else "is finite"
-        return Manner(How.OVERFLOW, brief, f"{brief} where the expected value {why}")
+        return Manner(How.OVERFLOW, brief, f"{brief} where the expected value {why}", cause=_TOO_NARROW * bool(limit))
     if nan.any():
         return Manner(How.NAN, "NaN", "NaN where a number was expected")
     return Manner(How.NAN, "NaN expected", "a number where NaN was expected") if np.isnan(expected).any() else None
@@ -56,7 +55,15 @@ def _range_exceeded(difference: Difference, lost: Array) -> FloatFormat | None:
     fitting = [
         floats for floats in _FORMATS if largest_kept <= floats.largest and nearly_all(abs(lost) > floats.largest)
     ]
-    return fitting[-1] if fitting and largest_kept else None
+    # Without values close below the limit, any limit between the two would fit as well.
+    if not fitting or largest_kept < fitting[-1].largest / 4:
+        return None
+    return fitting[-1] if fitting[-1].fraction_bits >= 10 or _are_many(lost) else None
+
+
+def _are_many(values: Array) -> bool:
+    """Return whether these are too many to lie past a limit by chance, as 256 does against 255."""
+    return np.unique(values).size >= 3
 
 
 def saturated(difference: Difference) -> Manner | None:
@@ -67,12 +74,15 @@ def saturated(difference: Difference) -> Manner | None:
         limits = {2.0**bits - 1: f"uint{bits}" for bits in (8, 16, 32)}
         limits |= {2.0 ** (bits - 1) - end: f"int{bits}" for bits in (8, 16, 32) for end in (0, 1)}
     clamped = np.isin(np.abs(actual), list(limits)) & (np.abs(expected) > np.abs(actual))
-    if not clamped.any() or not nearly_all(clamped | _slight(difference, expected, actual)):
+    if not clamped.any() or not nearly_all(clamped | slight(difference, expected, actual)):
         return None
     limit = float(np.abs(actual[clamped]).max())
     if np.abs(widened(difference.background.actual)).max() > limit:
         return None
-    return Manner(How.OVERFLOW, f"clamped at {limit:,.10g}", f"held at {limit:,.10g}, the limit of {limits[limit]}")
+    if not (_are_many(expected[clamped]) or (limit > 1000 and np.abs(expected[clamped]).max() > limit + 2)):
+        return None
+    detail = f"held at {limit:,.10g}, the limit of {limits[limit]}"
+    return Manner(How.OVERFLOW, f"clamped at {limit:,.10g}", detail, cause=f"{_TOO_NARROW}, or a clamp to its range")
 
 
 def wrapped(difference: Difference) -> Manner | None:
@@ -84,9 +94,13 @@ def wrapped(difference: Difference) -> Manner | None:
         info = np.iinfo(name)
         fits = info.min <= everything.min() and everything.max() <= info.max
         if fits and (errors.expected.astype(name) == errors.actual).all():
-            return Manner(
-                How.OVERFLOW, f"wrapped at {info.bits} bits", f"the expected values, wrapped around as {name}"
-            )
+            # 256 is also a block's size, so an index that lacks its block's offset wraps there too.
+            if info.bits == 8 and (
+                not _are_many(errors.expected) or np.ptp(errors.expected.astype(float) - errors.positions) == 0
+            ):
+                return None
+            detail = f"the expected values, wrapped around as {name}"
+            return Manner(How.OVERFLOW, f"wrapped at {info.bits} bits", detail, cause=_TOO_NARROW * (info.bits > 8))
     return None
 
 
@@ -94,7 +108,7 @@ def flushed(difference: Difference) -> Manner | None:
     own = difference.limits.format
     expected, actual = widened(difference.errors.expected), widened(difference.errors.actual)
     zero = actual == 0
-    if own is None or not zero.any() or not nearly_all(zero | _slight(difference, expected, actual)):
+    if own is None or not zero.any() or not nearly_all(zero | slight(difference, expected, actual)):
         return None
     sizes = np.abs(widened(difference.background.expected))
     survived = difference.background.actual != 0
@@ -106,15 +120,12 @@ def flushed(difference: Difference) -> Manner | None:
             if narrower and not (survived.any() and zero.sum() > 2 and np.abs(expected[zero]).max() > tiny / 16):
                 return None
             detail = f"zero where the expected value is below {tiny:.3g}, the least normal {floats.name}"
-            return Manner(How.FLUSHED, "flushed to zero", detail)
+            cause = "code built to flush denormals (ftz, fast math), or a pass through a narrower type"
+            return Manner(How.FLUSHED, "flushed to zero", detail, cause=cause)
     return None
 
 
-def precision(difference: Difference) -> Manner | None:
-    return _rounded(difference) or _noisy(difference)
-
-
-def _rounded(difference: Difference) -> Manner | None:
+def rounded(difference: Difference) -> Manner | None:
     """The expected values with their low bits gone."""
     errors = difference.errors
     expected, actual = (_parts(side) for side in (errors.expected, errors.actual))
@@ -126,8 +137,12 @@ def _rounded(difference: Difference) -> Manner | None:
     smallest_step = named_format("float16").smallest_step if kept == 10 else 2.0**-9 if kept <= 3 else 0
     if not nearly_all(np.abs(actual - expected) <= np.maximum(2.0**-kept * np.abs(expected), smallest_step)):
         return None
-    name = f", as in {_BY_FRACTION_BITS[kept]}" if kept in _BY_FRACTION_BITS else ""
-    return Manner(How.PRECISION, f"rounded to {kept} fraction bits", f"rounded to {kept} fraction bits{name}")
+    brief = f"rounded to {kept} fraction bits"
+    # Rounding to whole numbers, or to any one step, loses bits too. A type's step changes with the value's size.
+    if kept not in _BY_FRACTION_BITS or np.unique(np.frexp(actual[actual != 0])[1]).size < 2:
+        return Manner(How.PRECISION, brief, brief)
+    name = _BY_FRACTION_BITS[kept]
+    return Manner(How.PRECISION, brief, f"{brief}, as in {name}", cause=f"a pass through {name}")
 
 
 def _parts(values: Array) -> Array:
@@ -141,34 +156,7 @@ def _fraction_bits(values: Array) -> int:
     return 53 - (used & -used).bit_length() if used else 0
 
 
-def _noisy(difference: Difference) -> Manner | None:
-    """Small errors in most values around the wrong ones, as arithmetic in a narrower format leaves."""
-    if difference.limits.format is None:
-        return None
-    errors, near = difference.errors, difference.surroundings
-    if not nearly_all(_slight(difference, widened(errors.expected), widened(errors.actual))):
-        return None
-    inside = (near.positions >= difference.wrong.first) & (near.positions <= difference.wrong.last)
-    if difference.wrong.count < 16:  # too few to show where the noise starts and ends
-        inside[:] = True
-    expected, actual = widened(near.expected[inside]), widened(near.actual[inside])
-    usable = np.isfinite(expected) & np.isfinite(actual) & (expected != 0)
-    expected, actual = expected[usable], actual[usable]
-    differs = expected != actual
-    if differs.sum() < max(3, differs.size / 2):
-        return None
-    error = np.abs(actual - expected)[differs]
-    noise = root_mean_square(error) / root_mean_square(expected[differs])
-    one_population = np.median(error / np.abs(expected[differs])) > noise / 64
-    if noise > _MOST_NOISE or not one_population:
-        return None
-    bits = round(-math.log2(noise) - 1.75)  # two inputs rounded to n bits leave 2^-(n + 1.75) in a product
-    name = next((f", as {name} inputs leave" for kept, name in _BY_FRACTION_BITS.items() if abs(bits - kept) <= 1), "")
-    detail = f"noise of {noise:.2g} times the values' size (RMS): about {bits} good fraction bits{name}"
-    return Manner(How.PRECISION, f"only about {bits} fraction bits are right", detail)
-
-
-def _slight(difference: Difference, expected: Array, actual: Array) -> Flags:
+def slight(difference: Difference, expected: Array, actual: Array) -> Flags:
     """Errors no larger than a 16-bit format's rounding, which often goes with its overflow or underflow."""
     if difference.limits.format is None:
         return np.zeros(expected.shape, bool)
@@ -176,6 +164,6 @@ def _slight(difference: Difference, expected: Array, actual: Array) -> Flags:
     usual = root_mean_square(sizes[np.isfinite(sizes)])
     background = np.abs(widened(difference.background.expected))
     usual = max(usual, float(np.median(background[np.isfinite(background)])) if np.isfinite(background).any() else 0)
-    slight: Flags = np.abs(actual - expected) <= 4 * _MOST_NOISE * (sizes + usual)
+    slight: Flags = np.abs(actual - expected) <= 4 * MOST_NOISE * (sizes + usual)
     slight &= np.isfinite(actual - expected)
     return slight

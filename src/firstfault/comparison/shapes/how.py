@@ -6,26 +6,27 @@ from collections.abc import Callable
 import numpy as np
 
 from firstfault.comparison.difference import Difference
-from firstfault.comparison.number_types import flipped_bits, is_integer, is_number, shown, widened
+from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import integer_difference
-from firstfault.comparison.shapes.formats import flushed, non_finite, precision, saturated, wrapped
+from firstfault.comparison.shapes.bit_flips import bit_flip
+from firstfault.comparison.shapes.formats import flushed, non_finite, rounded, saturated, wrapped
 from firstfault.comparison.shapes.manner import Manner, nearly_all
 from firstfault.comparison.shapes.moved import moved
+from firstfault.comparison.shapes.noise import noisy
 from firstfault.comparison.storage import Array
 from firstfault.comparison.tolerance import root_mean_square
 from firstfault.model.comparison import How
 
 _MOST_CHANCE = 1e-3  # that unrelated values would fit an offset or a factor
-_MOST_CHANCE_OF_ONE_BIT = 0.04  # a lone flip in a byte has 8 in 256
-_FEWEST_TELLING_BITS = 4
 
 
-def read_manner(difference: Difference) -> Manner:
+def read_manner(difference: Difference, *, printed: bool = False) -> Manner:
+    """Say how the values are wrong. `printed` numbers have no stored bits to flip."""
     if not is_number(difference.expected.dtype):
         return moved(difference) or Manner(How.OTHER, "", "other values")
     rules: tuple[Callable[[Difference], Manner | None], ...] = (
         *(non_finite, flushed, _zero, saturated, wrapped),
-        *(_offset_or_scale, _bit_flip, precision, moved),
+        *(_offset_or_scale, *[bit_flip] * (not printed), rounded, noisy, moved),
     )
     return next((manner for rule in rules if (manner := rule(difference))), None) or _other(difference)
 
@@ -33,7 +34,8 @@ def read_manner(difference: Difference) -> Manner:
 def _zero(difference: Difference) -> Manner | None:
     if not nearly_all(difference.errors.actual == 0):
         return None
-    return Manner(How.ZERO, "zero", "zero where something else was expected", np.zeros_like)
+    cause = "an output that was never written or copied back, or a factor of zero" * (difference.wrong.count >= 16)
+    return Manner(How.ZERO, "zero", "zero where something else was expected", np.zeros_like, cause)
 
 
 def _offset_or_scale(difference: Difference) -> Manner | None:
@@ -55,7 +57,8 @@ def _offset(difference: Difference) -> Manner | None:
         return None
     amount = f"{offset:+.6g}" if difference.limits.format else f"{int(offset):+,}"
     detail = f"off by a constant: actual = expected {amount[0]} {amount[1:]}"
-    return Manner(How.OFFSET, f"off by {amount}", detail, (lambda values: values + offset) if rounding.any() else None)
+    predict = (lambda values: values + offset) if rounding.any() else None
+    return Manner(How.OFFSET, f"off by {amount}", detail, predict, "a constant term that was added or left out")
 
 
 def _scale(difference: Difference) -> Manner | None:
@@ -70,7 +73,8 @@ def _scale(difference: Difference) -> Manner | None:
     digits = 6 if abs(factor - 1) > 1e-4 else 15
     amount = f"{factor:.{digits}g}"
     detail = f"off by a constant factor: actual = expected × {amount}"
-    return Manner(How.SCALE, f"scaled by {amount}", detail, lambda values: values * factor)
+    cause = "a wrong sign" if amount == "-1" else "a constant factor or a divisor that is wrong, doubled or left out"
+    return Manner(How.SCALE, f"scaled by {amount}", detail, lambda values: values * factor, cause)
 
 
 def _rounding(difference: Difference, expected: Array, actual: Array) -> Array:
@@ -104,35 +108,11 @@ def _fits(residual: Array, rounding: Array, change: Array, step: Array | float) 
     return bool(np.prod(chances[1:]) < _MOST_CHANCE)  # the number was taken from one of them
 
 
-def _bit_flip(difference: Difference) -> Manner | None:
-    errors, dtype = difference.errors, difference.errors.actual.dtype
-    if errors.expected.dtype != dtype or dtype.kind == "b":
-        return None
-    flips = flipped_bits(errors.expected, errors.actual)
-    if not nearly_all(flips >= 0):
-        return None
-    flips, width = flips[flips >= 0], 8 * dtype.itemsize
-    if is_integer(dtype):
-        # A neighbouring integer often differs in one bit, so only the bits that the data really uses count.
-        used = int(np.ptp(widened(difference.background.expected))).bit_length()
-        if np.median(np.maximum(flips + 1, used)) < _FEWEST_TELLING_BITS:
-            return None  # a mask or a few labels
-        widths = np.where(flips == 0, 1, np.maximum(flips + 1, used))
-    else:
-        widths = np.full(flips.size, width)
-    if np.prod(widths / 2.0**widths) > _MOST_CHANCE_OF_ONE_BIT:
-        return None
-    bits = np.unique(flips)
-    which = f"bit {bits[0]}" if bits.size == 1 else f"one bit each, from bit {bits[0]} to bit {bits[-1]}"
-    brief = f"bit {bits[0]} flipped" if bits.size == 1 else "one bit flipped in each"
-    return Manner(How.BIT_FLIP, brief, f"the stored values differ in just {which} (0 is the lowest of {width})")
-
-
 def _other(difference: Difference) -> Manner:
     errors = difference.errors
     if errors.actual.size > 2 and (errors.actual == errors.actual[0]).all():
         value = shown(errors.actual[0])
-        return Manner(How.OTHER, f"all {value}", f"every wrong value is {value}, as if filled in and never computed")
+        return Manner(How.OTHER, f"all {value}", f"every wrong value is {value}")
     expected, actual = widened(errors.expected), widened(errors.actual)
     finite = np.isfinite(expected) & np.isfinite(actual)
     detail = "no simple relation to the expected values"

@@ -13,6 +13,8 @@ class Manner:
     brief: str  # for the headline
     detail: str
     predict: Callable[[Array], Array] | None = None  # what it would make of expected values, if it spares some
+    cause: str = ""  # only where the values themselves point to one
+    advice: str = ""
 
 
 def nearly_all(fits: Flags) -> bool:

@@ -28,7 +28,9 @@ def moved(difference: Difference) -> Manner | None:
         return None
     for brief, detail, sources in itertools.chain(_mix_ups(difference), _shifts(difference, commonness)):
         if _explains(difference, sources):
-            return Manner(How.MOVED, brief, f"right values in wrong places: {detail}")
+            layout = "rows and columns mixed up, as by a kernel that assumes a contiguous or row-major buffer"
+            cause = layout if brief == "transposed" else "a wrong index or stride"
+            return Manner(How.MOVED, brief, f"right values in wrong places: {detail}", cause=cause)
     if _permuted(difference):
         return Manner(How.MOVED, "in another order", "right values in wrong places: the same values in another order")
     if _copied(difference):

@@ -32,6 +32,7 @@ class Place:
     detail: str
     period: int | None = None
     boundary: int | None = None
+    edge: int | None = None  # the index, flat or along one axis, from which all is wrong
 
 
 def read_place(wrong: WrongSet, visibility: Visibility, *, diffuse: bool = False) -> Place:
@@ -111,7 +112,9 @@ def _described_end(wrong: WrongSet, where: Where, boundary: int) -> Place:
         else:
             edge = f"{word} {slices_named(0, len(wrong.shape), one=True)} {index[0]}{block_multiple(index[0])}"
             detail += f", in flat order; that is {edge}"
-    return Place(where, f"the {where}, {edge}", detail, boundary=boundary)
+    return Place(
+        where, f"the {where}, {edge}", detail, boundary=boundary, edge=boundary if where is Where.TAIL else None
+    )
 
 
 def _periodic(wrong: WrongSet, visibility: Visibility) -> Place | None:
@@ -225,14 +228,15 @@ def _described_slices(wrong: WrongSet, picked: dict[int, Array]) -> Place:
     if not wrong.complete and sum(numbers.size for numbers in picked.values()) * 8 > wrong.positions.size:
         brief = "whole " + " and ".join(slices_named(axis, rank) for axis in picked)
         return Place(Where.SLICE, brief, f"{brief}, too many to list")
-    briefs, details = [], []
+    briefs, details, first = [], [], None
     for axis, numbers in picked.items():
         briefs.append(f"{slices_named(axis, rank, one=numbers.size == 1)} {listed(numbers)}")
         start = int(numbers[0])
         to_the_end = numbers.size > 1 and numbers.size == wrong.shape[axis] - start
+        first = start if to_the_end and len(picked) == 1 else None
         edge = f" (from {start}{block_multiple(start)})" if to_the_end and block_multiple(start) else ""
         details.append(f"{briefs[-1]} of {wrong.shape[axis]:,}{edge}")
-    return Place(Where.SLICE, "; ".join(briefs), "whole slices: " + "; ".join(details))
+    return Place(Where.SLICE, "; ".join(briefs), "whole slices: " + "; ".join(details), edge=first)
 
 
 def _blocks(wrong: WrongSet, visibility: Visibility) -> Place | None:

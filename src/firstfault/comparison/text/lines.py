@@ -106,7 +106,7 @@ def compare_lines(expected: Lines, actual: Lines, tolerance: Tolerance, noun: st
             difference = numbers.measured(tolerance)
             by_number = np.frombuffer(numbers.lines, np.int64)[difference.wrong.leading(difference.wrong.count)]
             if by_number.size and np.isin(wrong_lines, by_number).all():
-                manner = read_manner(difference)
+                manner = read_manner(difference, printed=True)
                 notes.append(Note(manner.detail, "how"))
         wrong_lines = np.union1d(wrong_lines, by_number)
         comparison.tolerance = difference.limits.applied()
@@ -121,8 +121,6 @@ def compare_lines(expected: Lines, actual: Lines, tolerance: Tolerance, noun: st
     finding.evidence[1:1] = [_first_difference(expected, actual, wrong.first, noun), *notes]
     if lengths[0] != lengths[1]:
         finding.summary = f"expected {counted(lengths[0], noun)}, actual {lengths[1]:,}; {finding.summary}"
-    if lengths[0] != lengths[1] or (wrong.count == 1 and manner.how is How.OTHER):
-        finding.evidence = [note for note in finding.evidence if note.label != "usual cause"]
     return finding
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from firstfault.comparison.arrays import compare_arrays
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_integer, is_number
+from firstfault.comparison.shapes.causes import USUAL_CAUSE
 from firstfault.comparison.storage import Array, pieces, spooled
 from firstfault.comparison.text.limits import joined, printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole, plain
@@ -16,6 +17,7 @@ from firstfault.comparison.text.rows import Row
 from firstfault.comparison.text.sheet import Sheet
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.comparison.wrong_set import spread
+from firstfault.model.comparison import Where
 from firstfault.model.errors import InputError
 
 _BATCH = 1 << 15  # cells
@@ -104,6 +106,17 @@ def _converted(numerals: list[str], dtype: np.dtype[np.generic]) -> Array:
 
 def compare_tables(expected: Table | Array, actual: Table | Array, tolerance: Tolerance) -> Finding:
     """At least one side is a table. A single row or column counts as a flat list."""
+    finding = _compare_values(expected, actual, tolerance)
+    # Named columns are separate quantities, so where the errors lie says nothing of a kernel's indices.
+    named = any(
+        isinstance(side, Table) and any(map(str.isalpha, "".join(side.header or []))) for side in (expected, actual)
+    )
+    if named and finding.comparison.where is not Where.ALL:
+        finding.evidence = [note for note in finding.evidence if note.label != USUAL_CAUSE]
+    return finding
+
+
+def _compare_values(expected: Table | Array, actual: Table | Array, tolerance: Tolerance) -> Finding:
     arrays = [side for side in (expected, actual) if not isinstance(side, Table)]
     tables = [side for side in (expected, actual) if isinstance(side, Table)]
     sides = [_shaped(side.values, arrays) if isinstance(side, Table) else side for side in (expected, actual)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from firstfault.comparison import Options, Tolerance, compare_results
+from firstfault.comparison.shapes.causes import fitting_repeats
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.errors import InputError
 from firstfault.model.event import Event, Findings
@@ -86,17 +87,21 @@ def _diagnose(event: Event, found: Disagreement, capsule: Path, subject: str) ->
         event.fault.summary = f"{subject} disagrees with the CPU: {compared.summary}"
         event.comparison = compared.comparison
         limits = Note(f"rtol {found.rtol:.3g}, atol {found.atol:.3g}: what its type explains", "tolerance")
-        event.evidence += [note for note in compared.evidence if note.label != "tolerance"] + [limits] * bool(
-            found.rtol
-        )
+        evidence = [note for note in compared.evidence if note.label != "tolerance"]
+        if found.repeats is not None and compared.comparison:
+            evidence = fitting_repeats(evidence, compared.comparison.how, repeats=found.repeats)
+        event.evidence += evidence + [limits] * bool(found.rtol)
 
 
 def _advice(found: Disagreement) -> Step:
     if found.repeats is False:
-        return Step("A result that changes points to a race, unwritten memory or hardware:", "firstfault doctor --test")
+        return Step(
+            "The result changes for the same inputs, as with a race or unwritten memory. To rule out the hardware:",
+            "firstfault doctor --test",
+        )
     if found.site.operator.startswith("aten."):
         return Step(
             "Run the capsule's replay.py on another device, and with another release of PyTorch, to tell this "
             "hardware from its kernel. If a library replaces the operator's kernel, look there first."
         )
-    return Step("The operator's two kernels disagree. Run the capsule's replay.py while you fix the wrong one.")
+    return Step("The operator's two results disagree. Run the capsule's replay.py while you fix the wrong one.")
