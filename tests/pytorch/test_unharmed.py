@@ -56,3 +56,9 @@ def test_a_run_that_ends_in_skipped_steps_is_not_clean(server, name, outcome):
     assert outcome is Outcome.INCONCLUSIVE or ran.fault.step == 0
     twin = server.run(f"unharmed.{name}", bad=False).verdict
     assert (twin.outcome, twin.warnings) == (Outcome.CLEAN, [])
+
+
+@modes
+def test_our_tensor_work_and_none_of_the_programs_is_marked_for_the_recorder(server, mode):
+    ran = server.run("unharmed.whose_work", **mode)
+    assert ran.verdict.exit_status == 0, ran.output

@@ -152,19 +152,19 @@ static void keep_allocations(void) {
 bool ledger_failed(struct failed_call call) {
     struct site site = python_site();
     recorder_lock();
-    const uint32_t key[] = {call.api, call.result, intern(call.call), intern(call.subject)};
+    const uint32_t key[] = {call.api, call.result, intern(call.call), intern(call.subject), site.own};
     struct failure *row = keyed_row(&failures, &failures_by_key, hash_bytes(0, key, sizeof key));
     bool first = row && !row->count;
     if (first)
         *row = (struct failure){.time = now(), .after_launch = launched, .api = call.api, .result = call.result,
-                                .call = key[2], .subject = key[3]};
+                                .call = key[2], .subject = key[3], .own = site.own};
     if (row) {
         row->count++;
         row->last_time = now(), row->last_after_launch = launched;
         row->device = call.device, row->size = call.size, row->detail = intern(call.detail);
         SET_SITE(row, site);
     }
-    if (call.size) keep_allocations();
+    if (call.size && !site.own) keep_allocations();
     recorder_unlock();
     return first;
 }

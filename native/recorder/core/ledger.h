@@ -67,6 +67,7 @@ ROW(failure,
     text_id subject; /* such as a kernel's name */
     text_id detail;
     SITE_FIELDS /* of the last */
+    uint32_t own; /* firstfault's own checks made the call */
 );
 
 /* The kernel's row number, or 0 if there is no room. */

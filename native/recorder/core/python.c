@@ -10,7 +10,7 @@
 
 #include "core/map.h"
 
-enum { NONE = -1, TYPE = 8, STRING_LENGTH = 16, STRING_HASH = 24, STRING_STATE = 32 };
+enum { NONE = -1, TYPE = 8, STRING_LENGTH = 16, STRING_HASH = 24, STRING_STATE = 32, NAME_AFTER_FILENAME = 8 };
 enum { OWNED_BY_INTERPRETER = 3, MOST_FRAMES = 256, MOST_CACHED = 1 << 16 };
 
 /* Byte offsets in 64-bit CPython with the GIL. For a new version, print them with offsetof from its headers. */
@@ -93,11 +93,20 @@ static bool is_users(const char *path) {
     return true;
 }
 
+static bool is_our_hook(const char *path) { return strstr(path, "/firstfault/platforms/pytorch/inside/"); }
+
+/* Our hooks do all their own tensor work under functions with this in their names. Their other frames only pass
+ * the program's calls on. */
+static bool is_own_work(const char *code) {
+    char name[PATH_MAX];
+    return encode_path(pointer_at(code, python.layout->filename + NAME_AFTER_FILENAME), name) && strstr(name, "own_work");
+}
+
 /* Packed so that it fits a map's value. */
 union place {
     struct {
         text_id file;
-        uint32_t line : 30, users : 1, known : 1;
+        uint32_t line : 28, users : 1, hook : 1, own_work : 1, known : 1;
     };
     void *packed;
 };
@@ -128,7 +137,8 @@ static union place place_of(const char *frame) {
     char path[PATH_MAX];
     int line = python.line_at(code, offset);
     if (line <= 0 || !encode_path(filename, path)) return place;
-    place = (union place){{intern(path), line, is_users(path), true}};
+    bool hook = is_our_hook(path);
+    place = (union place){{intern(path), line, is_users(path), hook, hook && is_own_work(code), true}};
     if (cache.used >= MOST_CACHED) map_clear(&cache);
     map_put(&cache, key, place.packed);
     return place;
@@ -147,7 +157,8 @@ struct site python_site(void) {
     const char *frame = pointer_at(holder, layout->current_frame);
     for (int depth = 0; frame && depth < MOST_FRAMES && !site.file; depth++) {
         union place place = place_of(frame);
-        if (!site.inner_file) site.inner_file = place.file, site.inner_line = place.line;
+        site.own |= place.own_work;
+        if (!site.inner_file && !place.hook) site.inner_file = place.file, site.inner_line = place.line;
         if (place.users) site.file = place.file, site.line = place.line;
         frame = pointer_at(frame, layout->previous);
     }

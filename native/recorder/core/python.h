@@ -8,6 +8,7 @@
 
 struct site {
     SITE_FIELDS
+    bool own; /* the call is made by firstfault's own checks, and not by the program */
 };
 
 #define SET_SITE(row, site) \

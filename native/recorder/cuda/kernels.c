@@ -138,7 +138,7 @@ static void copy_parameters(struct launch *launch, const struct signature *signa
     }
 }
 
-void describe_launch(struct launch *launch, const struct request *request) {
+bool describe_launch(struct launch *launch, const struct request *request) {
     const struct signature *signature = signature_of(request->function);
     memset(launch, 0, offsetof(struct launch, arguments));
     launch->api = API_CUDA;
@@ -153,6 +153,7 @@ void describe_launch(struct launch *launch, const struct request *request) {
         copy_from_extra(launch, request->extra);
     struct site site = python_site();
     SET_SITE(launch, site);
+    return !site.own;
 }
 
 void note_kernel_limits(const struct launch *launch, handle function) {

@@ -32,8 +32,9 @@ const void *packed_arguments(void **extra, size_t *size);
 struct call;
 int forward_launch(struct call *call, struct launch *launch, const struct request *request, handle stream);
 
-/* Fills all of a row but its number, time and result. */
-void describe_launch(struct launch *launch, const struct request *request);
+/* Fills all of a row but its number, time and result.
+ * False if firstfault's own checks make the launch, which is then neither numbered nor recorded. */
+bool describe_launch(struct launch *launch, const struct request *request);
 
 /* Records what the driver allows this kernel, to explain why it was refused. */
 void note_kernel_limits(const struct launch *launch, handle function);

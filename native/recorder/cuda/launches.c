@@ -20,7 +20,7 @@ int forward_launch(struct call *call, struct launch *launch, const struct reques
 
 static int launch_kernel(struct call *call, const struct request *request) {
     struct launch launch;
-    describe_launch(&launch, request);
+    if (!describe_launch(&launch, request)) return FORWARD(0);
     /* A captured launch doesn't run now. It is recorded with its graph, unless it is refused. */
     bool captured = is_capturing(request->stream);
     if (!captured) {

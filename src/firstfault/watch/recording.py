@@ -99,6 +99,7 @@ class Failure(AtSite, kw_only=True):
     last_time: int
     after_launch: int
     last_after_launch: int
+    own: int = 0  # not 0 if firstfault's own checks made the call
 
 
 class _Progress(Struct):
@@ -177,6 +178,12 @@ class Recording:
 
     @cached_property
     def failures(self) -> list[Failure]:
+        """The program's failing calls."""
+        return [row for row in self.all_failures if not row.own]
+
+    @cached_property
+    def all_failures(self) -> list[Failure]:
+        """With those of firstfault's own checks, which may be the only calls to meet a kernel's fault."""
         return [row for row in self.rows("failures", Failure) if row.api == self.api]
 
     @cached_property

@@ -176,3 +176,20 @@ def one_of_two_skips(bad):
     for _ in range(16):
         _scaled_step(*first, bad)
         _scaled_step(*second, False)
+
+
+def whose_work(_):
+    """Prints who calls PyTorch's native code, as the recorder tells them apart by the names of their frames."""
+    seen = set()
+
+    def profile(frame, event, function):
+        names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)] if event == "c_call" else []
+        if names and function.__name__ in ("aminmax", "_foreach_mul", "_foreach_norm", "linear", "mm", "addmm"):
+            in_hook = "/pytorch/inside/" in frame.f_code.co_filename and names[0] != "__torch_dispatch__"
+            seen.add((in_hook, any("own_work" in name for name in names)))
+
+    model = perceptron()
+    sys.setprofile(profile)
+    train(model, lambda step: model(noise(6, 4)).square().mean(), steps=2)
+    sys.setprofile(None)
+    assert seen == {(True, True), (False, False)}, seen

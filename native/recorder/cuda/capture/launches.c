@@ -77,7 +77,7 @@ static void read_parameters(struct pending *pending, const struct request *reque
 static int handle_launch(struct pending *pending, const struct request *request) {
     if (is_capturing(request->stream)) return as_usual(pending->call);
     pending->function = request->function, pending->stream = request->stream;
-    describe_launch(&pending->launch, request);
+    if (!describe_launch(&pending->launch, request)) return as_usual(pending->call);
     pending->launch.graph = unrolling_graph;
     recorder_lock();
     pending->launch.number = launch_count() + 1;

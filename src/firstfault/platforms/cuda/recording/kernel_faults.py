@@ -25,9 +25,9 @@ def kernel_fault(process: Process) -> Findings:
     if process.dump and (event := _from_dump(process, process.dump, findings)):
         findings.events.append(event)
         return findings
-    sticky = [failure for failure in process.recording.failures if failure.result in codes.STICKY]
+    sticky = [failure for failure in process.recording.all_failures if failure.result in codes.STICKY]
     if sticky:
-        findings.events.append(_from_error(process, min(sticky, key=lambda failure: failure.time)))
+        findings.events.append(_from_error(process, min(sticky, key=lambda row: (row.own, row.time))))
     elif process.hang:
         findings.events.append(_from_hang(process, process.hang))
     elif process.dump or (process.aborted_at and "libcudadebugger" in process.memory_map):
@@ -131,7 +131,7 @@ def _from_error(process: Process, failure: Failure) -> Event:
     surfaced = Note(
         f"in {failure.call}{place}; kernels run later than their launch, so that call is innocent", "surfaced"
     )
-    event = Event(fault=fault, time=failure.time / 1e9, evidence=[surfaced])
+    event = Event(fault=fault, time=failure.time / 1e9, evidence=[] if failure.own else [surfaced])
     runs = [run for run in _unfinished(process, failure.after_launch) if failure.device in (run.launch.device, -1)]
     return _with_suspects(event, process, runs, code.meaning)
 

@@ -8,5 +8,6 @@ Its rules:
 - No tensor of the program's is written, and no random number is drawn from its generators.
 - Without tracing, the host never waits for a device (`mailbox.py`).
 - A forked child frees and uses nothing that we held in its parent (`forks.py`).
+- Our tensor work runs under a function with `own_work` in its name, by which the recorder leaves its launches out.
 - All that is kept, in memory or on disk, is bounded.
 """

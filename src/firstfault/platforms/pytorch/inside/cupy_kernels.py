@@ -64,13 +64,13 @@ class _Launches:
 
     def watch(self, launch: Callable[..., Any], name: str, grid: Any, block: Any, args: Any, options: Any) -> Any:
         stream = options.get("stream") or cupy.cuda.get_current_stream()
-        copies = None if self._found else self._shielded(stream, self._copies, name, args)
+        copies = None if self._found else self._own_work(stream, self._copies, name, args)
         result = launch(grid, block, args, **options)
         if copies:
-            self._shielded(stream, self._examine, name, args, copies)
+            self._own_work(stream, self._examine, name, args, copies)
         return result
 
-    def _shielded(self, stream: Any, hook: Callable[..., Any], *subject: Any) -> Any:
+    def _own_work(self, stream: Any, hook: Callable[..., Any], *subject: Any) -> Any:
         try:
             if stream.is_capturing():
                 self.journal.unwatched("CuPy kernels inside CUDA graphs")

@@ -69,7 +69,7 @@ class Tracing(TorchDispatchMode):
         if types and any(hasattr(subclass, "__tensor_flatten__") for subclass in types):
             return NotImplemented  # DTensor and its like then call us again with the tensors that they wrap
         watching = self.on and not (self._capturing or self._journal.device_failed)
-        call = self._prepare(func, args, kwargs) if watching else None
+        call = self._own_work_before(func, args, kwargs) if watching else None
         try:
             if call is None:
                 return func(*args, **kwargs)
@@ -79,15 +79,18 @@ class Tracing(TorchDispatchMode):
                 hide_frame(error)
                 raise
             result = func(*args, **kwargs)
+        self._own_work_after(call, result)
+        return result
+
+    def _own_work_after(self, call: Call, result: Any) -> None:
         try:
             call.returned(result)
             for check in self.checks:
                 check.after(call)
         except Exception as error:
             note_failure(self._journal, call.operator.name, error)
-        return result
 
-    def _prepare(self, func: Any, args: Any, kwargs: Any) -> Call | None:
+    def _own_work_before(self, func: Any, args: Any, kwargs: Any) -> Call | None:
         try:
             operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), Operator(func))
             self._journal.record.operators += 1

@@ -33,7 +33,7 @@ def unobserved() -> Iterator[None]:
 def shielded(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
     """The hook, made unable to raise and invisible to torch.compile. If it fails, `what` went unwatched."""
 
-    def call(*args: Any) -> Any:
+    def own_work(*args: Any) -> Any:
         if _is_compiling() or journal.device_failed:
             return None
         try:
@@ -42,8 +42,8 @@ def shielded(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[
             note_failure(journal, what, error)
             return None
 
-    _never_compile(call)
-    return call
+    _never_compile(own_work)
+    return own_work
 
 
 def note_failure(journal: Journal, what: str, error: Exception) -> None:
