@@ -105,6 +105,7 @@ https://hub.example:8443/org/model@main?revision=3f786850e387&tokens=5
 cannot connect to tcp://node7:29500
 ssh://git@git.example:22/team/model.git
 docker run -u 1000:1000 -p 8080:80 image
+unpacking .../libexample0_1.2-3_amd64.deb
 File "/srv/app/token.py", line 12, in get_secret
 """.strip().splitlines()
 

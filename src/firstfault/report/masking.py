@@ -13,7 +13,7 @@ MASK = "***"
 _PIECE = 8  # characters of a secret by which it is known again
 _WORD = re.compile(rf"[A-Za-z0-9]{{{_PIECE},}}")
 # An excerpt from the middle of a line, whose first word has lost whatever named it.
-_CUT_AT_THE_START = re.compile(r"(?:^|(?<=[\s'\"]))\.\.\.([\w+/=-]{8,})")
+_CUT_AT_THE_START = re.compile(r"(?:^|(?<=[\s'\"]))\.\.\.(?!/)([\w+/=-]{8,})")
 
 Data = TypeVar("Data")
 
