@@ -1,4 +1,5 @@
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,13 +10,17 @@ from firstfault.model.machine import Machine
 from firstfault.model.verdict import Verdict
 
 # Counts the runs in a file, so that a program can fail "at random" and still the same way in every test run.
-COUNTING = "run=$(($(cat runs 2>/dev/null || echo 0) + 1)); echo $run > runs\n"
+COUNTING = "run=$(($(cat kept/runs 2>/dev/null || echo 0) + 1)); echo $run > kept/runs\n"
 
 
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/bin:/bin")
+    # Shared memory outlasts a trial, as a device's state does.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as kept:
+        (tmp_path / "kept").symlink_to(kept)
+        yield
 
 
 @pytest.fixture

@@ -77,11 +77,12 @@ def test_the_one_bad_device_of_a_fleet_is_found(cluster):
 
 def test_a_trial_that_is_lost_with_its_worker_is_neither_a_pass_nor_a_failure(cluster):
     # The trial's parent is its worker.
-    script = "echo $DEVICE >> ran; [ $DEVICE != gpu2 ] || [ $(grep -c gpu2 ran) != 2 ] || { kill -KILL $PPID; exit 1; }"
+    script = "cd kept; echo $DEVICE >> ran; "
+    script += "[ $DEVICE != gpu2 ] || [ $(grep -c gpu2 ran) != 2 ] || { kill -KILL $PPID; exit 1; }"
     verdict = diagnose_on(cluster, script, "--trials", "12")
     assert (verdict["outcome"], verdict["trigger"]["trials"], verdict["trigger"]["failures"]) == ("clean", 12, 0)
     assert "worker gpu2 was lost" in verdict["warnings"][0]["text"]
-    assert len(Path("ran").read_text().split()) == 13  # no retry of the lost one, and equal trials all ran
+    assert len(Path("kept/ran").read_text().split()) == 13  # no retry of the lost one, and equal trials all ran
 
 
 @pytest.mark.parametrize("address", ["", "127.0.0.1", "tpc://127.0.0.1:1"])

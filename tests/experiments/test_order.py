@@ -38,7 +38,7 @@ def test_the_polluter_of_a_pytest_suite_is_found(monkeypatch):
 
 
 def test_a_victim_that_fails_alone_is_not_cleared_without_a_reset():
-    verdict = diagnose(sequence=sequence("touch a.state", "test ! -e a.state")["sequence"])
+    verdict = diagnose(sequence=sequence("touch kept/a", "test ! -e kept/a")["sequence"])
     assert any("unless an earlier trial left something behind" in note.text for note in verdict.evidence)
 
 
@@ -63,7 +63,7 @@ def test_a_task_that_fails_by_itself_blames_no_other():
 
 
 def test_without_a_reset_the_state_that_stays_is_not_taken_for_the_victims_own_fault():
-    sequence("touch a.state", "test ! -e a.state")
+    sequence("touch kept/a", "test ! -e kept/a")
     verdict = diagnose(sequence="tasks.txt")
     assert verdict.trigger.after is None
     assert any("--reset" in step.text for step in verdict.next_steps)

@@ -18,7 +18,7 @@ def test_the_rate_has_an_exact_interval(program):
     assert verdict.trigger.interval == pytest.approx((0.1269, 0.4120), abs=1e-4)
     assert "is wrong" in Path(verdict.fault.log.file).read_text()
     assert verdict.blame is None  # it used no device
-    assert Path("runs").read_text() == "41\n"  # the closer look ran once
+    assert Path("kept/runs").read_text() == "41\n"  # the closer look ran once
 
 
 def test_with_no_failure_it_stops_at_29_and_says_what_is_ruled_out():
@@ -54,9 +54,9 @@ def test_two_bugs_are_counted_apart(program):
 
 
 def test_a_time_out_is_a_failure_and_ends_the_whole_group(program):
-    verdict = diagnose(program("[ $run != 3 ] || { sleep 600 & echo $! > child; wait; }"), trials=3, timeout=1.5)
+    verdict = diagnose(program("[ $run != 3 ] || { sleep 600 & echo $! > kept/child; wait; }"), trials=3, timeout=1.5)
     assert (verdict.fault.code, verdict.trigger.failures) == ("time-out", 1)
-    eventually(lambda: is_gone(int(Path("child").read_text())))
+    eventually(lambda: is_gone(int(Path("kept/child").read_text())))
 
 
 def test_the_budget_ends_the_work_without_a_claim(program):
@@ -68,10 +68,12 @@ def test_the_budget_ends_the_work_without_a_claim(program):
 
 
 def test_trials_run_one_at_a_time_unless_jobs_are_given(program):
-    assert diagnose(program("mkdir busy && sleep 0.02 && rmdir busy"), trials=6).outcome == "clean"
+    assert diagnose(program("mkdir kept/busy && sleep 0.02 && rmdir kept/busy"), trials=6).outcome == "clean"
     # Each waits until it has seen another beside it.
-    meeting = program('[ $run = 1 ] || { touch at.$$; until [ "$(ls at.* | wc -l)" -ge 2 ]; do sleep 0.01; done; }')
-    Path("runs").unlink()
+    meeting = program(
+        '[ $run = 1 ] || { touch kept/at.$$; until [ "$(ls kept/at.* | wc -l)" -ge 2 ]; do sleep 0.01; done; }'
+    )
+    Path("kept/runs").unlink()
     assert diagnose(meeting, trials=2, jobs=2, timeout=60).outcome == "clean"
 
 
@@ -95,7 +97,7 @@ def test_trials_run_one_at_a_time_unless_jobs_are_given(program):
 def test_bad_usage_is_refused_before_anything_runs(program, options, message):
     with pytest.raises(InputError, match=message):
         diagnose(program("true"), **options)
-    assert not Path("runs").exists()
+    assert not Path("kept/runs").exists()
 
 
 @pytest.mark.parametrize("vary", [[], ["n=1,2"]])
@@ -120,6 +122,6 @@ def test_failures_that_never_stop_once_begun_are_drift(program, passes, drifts):
     assert any("the first 7 trials passed, and all 13 since failed" in note.text for note in verdict.evidence) == drifts
 
 
-@pytest.mark.parametrize(("command", "warned"), [(["mkdir", "once"], True), (["false"], False)])
+@pytest.mark.parametrize(("command", "warned"), [(["mkdir", "kept/once"], True), (["false"], False)])
 def test_a_pass_of_only_the_watched_run_is_told(command, warned):
     assert any("the watched run passed" in note.text for note in diagnose(command, trials=6).warnings) == warned

@@ -50,7 +50,7 @@ def test_a_file_left_by_an_earlier_run_is_not_the_result(program):
     command = program(f"[ $run = 3 ] || {RIGHT} > result.txt")
     verdict = diagnose(command, reference=f"{RIGHT} > result.txt", output="result.txt", trials=4)
     assert (verdict.trigger.failures, verdict.summary) == (1, "the program did not write result.txt")
-    assert Path("result.txt").exists()
+    assert not Path("result.txt").exists()
 
 
 def test_the_reference_gets_each_value(program):

@@ -10,7 +10,7 @@ from firstfault import diagnose, explain
 from firstfault.model.errors import InputError
 from watching import eventually, is_gone
 
-STALLS_ONCE = "[ $run != 8 ] || { echo $$ > stalled; sleep 600; }; [ $((run % 2)) = 0 ]"
+STALLS_ONCE = "[ $run != 8 ] || { echo $$ > kept/stalled; sleep 600; }; [ $((run % 2)) = 0 ]"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -18,7 +18,7 @@ def test_no_trial_is_lost_or_repeated(program, cli, ending):
     options = ["--trials", "10", "--timeout", "200", "--out", "saved", "--json", "first.json"]
     command = [sys.executable, "-m", "firstfault", "diagnose", *options, "--", *program(STALLS_ONCE)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
-        stalled = int(eventually(lambda: Path("stalled").exists() and Path("stalled").read_text().strip()))
+        stalled = int(eventually(lambda: Path("kept/stalled").exists() and Path("kept/stalled").read_text().strip()))
         first.send_signal(ending)
         report = first.communicate()[1]
     eventually(lambda: is_gone(stalled))
@@ -29,7 +29,7 @@ def test_no_trial_is_lost_or_repeated(program, cli, ending):
     resumed = cli("diagnose", "--json", "-", "--resume", "saved")
     assert (resumed.returncode, json.loads(resumed.stdout)["trigger"]["trials"]) == (1, 10)
     assert "going on from 6 trials" in resumed.stderr
-    assert Path("runs").read_text() == "12\n"  # the closer look, the trial that was cut off, and ten
+    assert Path("kept/runs").read_text() == "12\n"  # the closer look, the trial that was cut off, and ten
 
 
 def test_the_last_diagnosis_of_this_folder_goes_on_after_a_torn_line(program):
@@ -38,7 +38,7 @@ def test_the_last_diagnosis_of_this_folder_goes_on_after_a_torn_line(program):
         trials.write('{"plan": {"val')
     assert diagnose(resume=True, trials=5).trigger.trials == 5
     assert diagnose(command, resume=True, trials=6).trigger.trials == 6
-    assert Path("runs").read_text() == "7\n"
+    assert Path("kept/runs").read_text() == "7\n"
 
 
 def test_another_commands_trials_are_not_mixed_in():

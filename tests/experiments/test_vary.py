@@ -51,12 +51,12 @@ def test_drift_is_not_taken_for_an_effect(program):
 
 
 def test_values_stay_text(program):
-    values = ["$(touch hit)", "a b; touch hit", "'", "{v}", "*"]
-    command = [*program('printf "%s\\n" "$1" | tee -a seen'), "{v}"]
+    values = ["$(touch kept/hit)", "a b; touch kept/hit", "'", "{v}", "*"]
+    command = [*program('printf "%s\\n" "$1" | tee -a kept/seen'), "{v}"]
     verdict = diagnose(command, vary=["v=" + ",".join(values)], reference="echo {v}", reset="test -n {v}", trials=1)
     assert verdict.outcome == "clean"
-    assert set(Path("seen").read_text().splitlines()) == set(values)
-    assert not Path("hit").exists()
+    assert set(Path("kept/seen").read_text().splitlines()) == set(values)
+    assert not Path("kept/hit").exists()
 
 
 @given(st.text("a $`'\"\\;*{}\n(", max_size=8), st.sampled_from(["{v}", "'{v}'", '"{v}"', "\"\"{v}''"]))

@@ -6,7 +6,6 @@ import pytest
 
 from firstfault.commands import trace_step
 from firstfault.model.cause import Cause, Outcome
-from firstfault.watch.folder import open_run
 from torch_server import PROGRAMS, line_of
 
 
@@ -52,14 +51,12 @@ def test_a_fault_that_does_not_recur_keeps_its_first_verdict(server, monkeypatch
 
 
 def _traced_again(server, monkeypatch, program, bad_again):
-    def watch(command, settings, *_, **__):
-        ran = server.run(program, bad_again, numerics=settings.numerics, variables=settings.variables)
-        return open_run(server.folder / ran.verdict.run_folder)
+    def watch(name, settings, timeout):
+        return server.run(program, bad_again, numerics=settings.numerics, variables=settings.variables).verdict
 
-    monkeypatch.setattr(trace_step, "watch", watch)
     first, said = server.run(program).verdict, []
     assert trace_step.can_trace(first)
-    return trace_step.trace_step([program], first, budget=300, say=said.append), said
+    return trace_step.trace_step(first, watch, budget=300, say=said.append), said
 
 
 def test_the_command_line_reaches_a_program_that_imports_torch_itself(server, cli):

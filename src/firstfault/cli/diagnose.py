@@ -21,6 +21,7 @@ _FROM = "Start from this saved run: its command and folder, unless a command is 
 _DEVICE = "Give two or more, to find the first launch whose results differ between those devices."
 _CAPSULE_LIMIT = "The most data to capture for one launch, or for all the samples together. The default is 4G."
 _RESUME = "Go on with the diagnosis saved in DIR (--resume DIR), or with the last one from this folder."
+_WRITABLE = "Let the reruns really change this file or folder. All other changes are thrown away. Repeatable."
 _SUMMARY = "Rerun a program to find where and when it fails."
 _EXAMPLES = examples(
     ("Find the faulty launch, and replay it alone", "diagnose -- python train.py"),
@@ -58,6 +59,7 @@ def diagnose(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the work in this new or empty folder.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help=_RESUME)] = False,
     from_run: Annotated[Path | None, typer.Option("--from", metavar="RUN", help=_FROM)] = None,
+    writable: Annotated[list[Path] | None, typer.Option(metavar="PATH", help=_WRITABLE)] = None,
     json_file: JsonOption = None,
     html_file: HtmlOption = None,
     markdown: MarkdownOption = False,
@@ -66,6 +68,7 @@ def diagnose(
 
     A failure is a non-zero exit, a time-out, a located fault, or a result that differs from the reference's.
     For a pytest command, it also looks for the earlier tests that break a later one.
+    Each rerun gets the same standard input, and leaves your files as they were.
     The verdict goes to standard error. Ctrl-C loses nothing.
     """
     if sys.platform != "linux":
@@ -93,6 +96,8 @@ def diagnose(
         out=out,
         resume=resume,
         from_run=from_run,
+        writable=writable or [],
+        stdin=0,
         progress=True,
     )
     deliver(verdict, sys.stderr, Reports(json_file, html_file, markdown))

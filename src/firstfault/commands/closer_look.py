@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from firstfault.commands import locate
+from firstfault.commands.locate.reruns import Reruns
 from firstfault.experiments.effort import Effort
 from firstfault.experiments.findings.joining import Look
+from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.record import Record
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.subject import Subject, subject_of
 from firstfault.experiments.trial import Plan
 from firstfault.model.cause import Outcome
@@ -24,6 +27,8 @@ def closer_look(
     deadline: float,
     say: Callable[[str], None],
     *,
+    protection: Protection,
+    stdin: Stdin,
     chances: int,
     again: bool,
 ) -> Look:
@@ -36,8 +41,9 @@ def closer_look(
         return done
     began = time.monotonic()
     folder = record.new_folder("look", len(looks) + 1)
-    with _inside(record.design.cwd), subject_of(record.design, plan, dict(os.environ)) as subject:
-        steps = locate.Plan(folder=folder, deadline=deadline, say=say, chances=chances, survey=not again)
+    with _inside(record.design.cwd), subject_of(record.design, plan, dict(os.environ), protection.scratch) as subject:
+        reruns = Reruns(protection, stdin, folder)
+        steps = locate.Plan(folder=folder, reruns=reruns, deadline=deadline, say=say, chances=chances, survey=not again)
         try:
             look = _locate(subject, steps, effort)
         except InputError:

@@ -1,10 +1,12 @@
 """`firstfault diagnose`: run a program as often as it takes to say where and when it fails."""
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import IO
 
 from firstfault.capsules.request import LIMIT_FLAG
 from firstfault.commands.diagnosis import Diagnosis
@@ -13,6 +15,7 @@ from firstfault.commands.sizes import parse_size
 from firstfault.experiments import record
 from firstfault.experiments.design import Design, read_tasks
 from firstfault.experiments.effort import Effort
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import Progress
@@ -40,12 +43,15 @@ def diagnose(
     out: Name | None = None,
     resume: bool = False,
     from_run: Name | None = None,
+    writable: Sequence[Name] = (),
+    stdin: IO[bytes] | int | None = None,
     progress: bool = False,
 ) -> Verdict:
     """Locate the fault in `command`, a list of a program and its arguments, and find what triggers it.
 
     The arguments are the command line's: `vary=["n=1..1000", "device=a,b"]`. With `progress`, the steps and the
     current estimate go to standard error. Ctrl-C ends the work early, with a verdict on the trials so far.
+    Every rerun reads the same input from `stdin`, an open file or a descriptor, and leaves your files unchanged.
     """
     if isinstance(command, str | bytes | os.PathLike):
         raise InputError("the command must be a list of words", fix='for example: ["python", "train.py"]')
@@ -54,6 +60,8 @@ def diagnose(
     effort = Effort(trials=trials, timeout=timeout, budget=budget, jobs=jobs, cluster=cluster)
     effort.devices = list(map(str, devices)) or None
     effort.capsule_limit = None if capsule_limit is None else parse_size(capsule_limit, LIMIT_FLAG)
+    paths = [writable] if isinstance(writable, str | os.PathLike) else writable
+    effort.writable = [str(Path(path).absolute()) for path in paths] or None
     if len(devices) == 1:
         raise InputError("--device names the devices to compare, so give it twice or more")
     if from_run is not None and resume:
@@ -79,7 +87,11 @@ def diagnose(
         return unreached
     with closing(record.reopen(design, folder) if resume else record.create(design, folder)) as saved:
         try:
-            found = Diagnosis(saved, effort.kept_in(saved), Progress(sys.stderr if progress else None)).carry_out()
+            shown, effort = Progress(sys.stderr if progress else None), effort.kept_in(saved)
+            if repeated or resume:
+                _show_saved_commands(saved.design, effort, shown)
+            source = stdin if isinstance(stdin, int | None) else stdin.fileno()
+            found = Diagnosis(saved, effort, Stdin(saved.path / record.STDIN, source), shown).carry_out()
             verdict = origin.joined(found) if origin else found
             with suppress(InputError):  # a full disk must not cost the answer
                 saved.save(record.VERDICT, verdict)
@@ -88,3 +100,13 @@ def diagnose(
             if not resume:
                 saved.remove_if_unused(keep_folder=folder is not None)
             raise
+
+
+def _show_saved_commands(design: Design, effort: Effort, progress: Progress) -> None:
+    """Saved folders travel between people, so nothing in one is run unseen."""
+    commands = [("reset", design.reset), ("command", shlex.join(design.command)), ("reference", design.reference)]
+    for role, text in [*commands, *(("task", task) for task in design.tasks)]:
+        if text:
+            progress.say(f"rerunning the {role}, in {design.cwd}: {text}")
+    for path in effort.writable or []:
+        progress.say(f"the reruns may change {path}")

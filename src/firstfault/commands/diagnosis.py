@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from firstfault.commands.closer_look import closer_look
@@ -14,10 +14,12 @@ from firstfault.experiments.filing import Filing
 from firstfault.experiments.findings import blame, conclude
 from firstfault.experiments.findings.joining import Look, join
 from firstfault.experiments.inference.rates import trials_to_see
+from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.lab import DEFAULT_BUDGET_SECONDS, Lab, Stop
 from firstfault.experiments.record import Record
 from firstfault.experiments.running.places import Place, ThisMachine
-from firstfault.experiments.running.runner import Readers
+from firstfault.experiments.running.runner import Readers, Runner
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.study import Study
 from firstfault.experiments.trial import Plan, tally
 from firstfault.hardware.evidence import Evidence
@@ -34,14 +36,16 @@ _SHARE_OF_A_FIRST_LOOK = 0.8  # of the budget
 
 
 class Diagnosis:
-    def __init__(self, record: Record, effort: Effort, progress: Progress) -> None:
+    def __init__(self, record: Record, effort: Effort, stdin: Stdin, progress: Progress) -> None:
+        self._stdin = stdin
         self._record, self._design, self._effort, self._progress = record, record.design, effort, progress
         self._deadline = time.monotonic() + effort.seconds
         self._look: Look | None = None
 
     def carry_out(self) -> Verdict:
         trials = self._record.trials()
-        with closing(self._place()) as place:
+        with ExitStack() as resources:
+            place = resources.enter_context(closing(self._place(resources)))
             self._devices = DeviceWatch(place, take_reading, _known_answers)
             lab = Lab(
                 place,
@@ -65,13 +69,15 @@ class Diagnosis:
                 self._progress.clear()
             return self._verdict(lab)
 
-    def _place(self) -> Place:
+    def _place(self, resources: ExitStack) -> Place:
         readers = Readers(partial(compare_results, self._design.rtol, self._design.atol), needs_the_recorder)
+        writable = self._effort.writable or []
         if self._effort.cluster is None:
-            return ThisMachine(self._design, readers, self._effort.jobs or 1)
+            self._protection = resources.enter_context(closing(Protection(self._design.cwd, writable)))
+            return ThisMachine(Runner(self._design, readers, self._protection, self._stdin), self._effort.jobs or 1)
         from firstfault.experiments.running.cluster import Cluster
 
-        return Cluster(self._effort.cluster, self._design, readers)
+        return Cluster(self._effort.cluster, self._design, readers, writable, self._stdin.whole())
 
     def _work(self, lab: Lab) -> None:
         if self._effort.cluster is not None:
@@ -123,7 +129,17 @@ class Diagnosis:
         now = time.monotonic()
         left = min(self._deadline - now, self._effort.budget or DEFAULT_BUDGET_SECONDS)
         deadline, say = now + share * left, self._progress.say
-        self._look = look = closer_look(self._record, plan, self._effort, deadline, say, chances=chances, again=again)
+        self._look = look = closer_look(
+            self._record,
+            plan,
+            self._effort,
+            deadline,
+            say,
+            protection=self._protection,
+            stdin=self._stdin,
+            chances=chances,
+            again=again,
+        )
         self._devices.device_in_use = look.used_device
         return look
 

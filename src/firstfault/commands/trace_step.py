@@ -1,14 +1,10 @@
 """`diagnose` for training that went non-finite: runs it again, with tracing only near the step that was named."""
 
-import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from firstfault.commands.saved_run import judge_run
-from firstfault.commands.watching import raise_signals, watch
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
@@ -21,25 +17,20 @@ def can_trace(verdict: Verdict) -> bool:
 
 
 def trace_step(
-    command: Sequence[str],
     verdict: Verdict,
+    watch: Callable[[str, Settings, float], Verdict],
     *,
     budget: float,
-    variables: Mapping[str, str] = {},
     say: Callable[[str], None] = lambda line: None,
-    out: Path | None = None,
 ) -> Verdict:
-    """The traced verdict, or `verdict` with the reason why there is none. The runs are kept under `out`."""
+    """The traced verdict, or `verdict` with the reason why there is none. `watch` makes one named run."""
     assert verdict.fault is not None
     deadline = time.monotonic() + budget
 
     def traced(name: str, window: Mapping[str, str]) -> Verdict | None:
         if (left := deadline - time.monotonic()) <= 0:
             return None
-        settings = Settings(numerics=True, variables={**variables, **window})
-        run = watch(command, settings, out and out / name, silent=True, timeout=left, stdin=subprocess.DEVNULL)
-        raise_signals(run)
-        found = judge_run(run)
+        found = watch(name, Settings(numerics=True, variables=dict(window)), left)
         return found if found.fault and found.fault.cause is Cause.NON_FINITE and not can_trace(found) else None
 
     steps = rerun.steps_near(verdict.fault)

@@ -16,7 +16,7 @@ from firstfault.watch.folder import SavedRun, create_run, remove_run
 from firstfault.watch.kernel_log import KernelLog
 from firstfault.watch.launcher import Member
 from firstfault.watch.mirror import Mirror
-from firstfault.watch.program import Program, Stdin
+from firstfault.watch.program import BeforeExec, Program, Stdin
 from firstfault.watch.pruning import remove_expired
 from firstfault.watch.settings import Arming, Settings
 from firstfault.watch.signals import signal_number
@@ -32,13 +32,15 @@ def watch(
     silent: bool = False,
     timeout: float | None = None,
     stdin: Stdin = None,
+    before_exec: BeforeExec = None,
     on_start: Callable[[SavedRun], object] = lambda _run: None,
     on_news: OnNews | None = None,
     member: Member | None = None,
 ) -> SavedRun:
     """Record one run in `folder`, which must be new or empty, or in the default place.
 
-    `silent` keeps the output without showing it. After `timeout` seconds the program's whole tree is killed.
+    `silent` keeps the output without showing it. After `timeout` seconds the program's whole tree is ended.
+    `before_exec` is called in the program's process, just before it starts.
     A signal such as Ctrl-C goes to the program and not to the caller: see `raise_signals`.
     A `member` of a job records on local disk, and is saved in a folder of its own below `folder`.
     """
@@ -59,7 +61,8 @@ def watch(
         chores = Chores(run, kernel_log, mirror, on_news)
         base = unwatched_environment()
         environment = watched_environment(run, base, _arm(run, base))
-        Program(run, Transcript(run.path, _trouble_in), silent=silent).run(environment, stdin, timeout, started)
+        program = Program(run, Transcript(run.path, _trouble_in), silent=silent, before_exec=before_exec)
+        program.run(environment, stdin, timeout, started)
     finally:
         if chores:
             chores.stop()

@@ -22,6 +22,7 @@ class Effort(Struct, kw_only=True):
     cluster: str | None = None
     devices: list[str] | None = None  # to compare the launches on
     capsule_limit: int | None = None
+    writable: list[str] | None = None  # absolute paths that the reruns really change
 
     @property
     def seconds(self) -> float:

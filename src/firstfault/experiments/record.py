@@ -4,6 +4,7 @@ experiment.json   the format, its version and the design
 effort.json       the options that resuming may change
 looks.json        what the closer looks found, each with its runs in look-N/
 trials.jsonl      one line for each trial, added as it ends
+stdin             the standard input that each rerun gets, if there was any
 outputs/          what the first failures of each kind printed
 verdict.json      the latest verdict, for `explain`
 """
@@ -31,7 +32,7 @@ from firstfault.watch.folder import own_folders, remove_run
 from firstfault.watch.pruning import remove_expired
 
 VERSION = 1
-VERDICT = "verdict.json"
+VERDICT, STDIN = "verdict.json", "stdin"
 _FORMAT = "firstfault-experiment"
 _MANIFEST, _TRIALS = "experiment.json", "trials.jsonl"
 

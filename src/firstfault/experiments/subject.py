@@ -19,7 +19,7 @@ class Subject(NamedTuple):
 
 
 @contextmanager
-def subject_of(design: Design, plan: Plan, environment: dict[str, str]) -> Iterator[Subject]:
+def subject_of(design: Design, plan: Plan, environment: dict[str, str], shelf: Path) -> Iterator[Subject]:
     commands = [command_of(design.reset, plan.values)] if design.reset else []
     if design.tasks:
         lines = map(design.name_of, plan.order) if plan.order else design.tasks
@@ -27,16 +27,17 @@ def subject_of(design: Design, plan: Plan, environment: dict[str, str]) -> Itera
     else:
         commands.append(design.filled(plan.values))
     variables = design.variables(plan.values)
-    with tempfile.TemporaryDirectory(prefix="firstfault-") as scratch:
+    with tempfile.TemporaryDirectory(dir=shelf) as scratch:
         if design.runs_pytest and plan.order:
             variables |= plugin_variables(plan.order, Path(scratch), environment | variables)
-        yield Subject(_in_turn(commands), variables)
+        yield Subject(_in_turn(commands, has_reset=bool(design.reset)), variables)
 
 
-def _in_turn(commands: list[list[str]]) -> list[str]:
+def _in_turn(commands: list[list[str]], *, has_reset: bool) -> list[str]:
     """The shell sees the words only as its arguments, so it interprets none of them."""
     if len(commands) == 1:
         return commands[0]
     numbers = count(1)
     *first, last = (" ".join(f'"${{{next(numbers)}}}"' for _ in command) for command in commands)
+    first[0] += " < /dev/null" * has_reset
     return ["/bin/sh", "-c", "; ".join([*first, f"exec {last}"]), "sh", *(word for words in commands for word in words)]

@@ -81,6 +81,8 @@ def add_endings(run: SavedRun, tree: Tree, findings: Findings) -> None:
     if run.exit_status is None:
         findings.gaps.append(_why_no_ending(run))
     elif run.timed_out_after is not None:
+        since = run.started + run.timed_out_after
+        findings.events = [event for event in findings.events if not _is_shutdown_noise(event, since)]
         findings.gaps.insert(0, f"the program had not finished after {run.timed_out_after:g} s, and was ended")
     elif _interrupted(run):
         since = run.signals.get("SIGINT", run.ended or 0) - _CLOCK_SLACK

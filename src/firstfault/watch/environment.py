@@ -57,7 +57,11 @@ def _asked(settings: Settings) -> dict[str, str]:
 
 def preload_recorder(environment: dict[str, str]) -> None:
     """With no run folder named, it records nothing."""
-    _put_first(environment, "LD_PRELOAD", _listable(_native.library(RECORDER), separators=": $"))
+    preload_library(environment, RECORDER)
+
+
+def preload_library(environment: dict[str, str], name: str) -> None:
+    _put_first(environment, "LD_PRELOAD", _listable(_native.library(name), separators=": $"))
     # AddressSanitizer refuses to start behind a preloaded library, in case that one replaces malloc. Ours does not.
     _put_first(environment, "ASAN_OPTIONS", "verify_asan_link_order=0")
 

@@ -24,6 +24,7 @@ _TICK_SECONDS = 0.2
 _LAST_WORDS_SECONDS = 0.05  # to carry what a stopping program wrote, such as the codes that restore the screen
 
 Stdin = int | IO[bytes] | None
+BeforeExec = Callable[[], None] | None
 
 
 class _Stopped(NamedTuple):
@@ -37,7 +38,8 @@ class _Ended(NamedTuple):
 class Program:
     """Writes what becomes of the program into `run`, which the caller saves."""
 
-    def __init__(self, run: SavedRun, transcript: Transcript, *, silent: bool) -> None:
+    def __init__(self, run: SavedRun, transcript: Transcript, *, silent: bool, before_exec: BeforeExec = None) -> None:
+        self._before_exec = before_exec
         self._run = run
         self._news: queue.SimpleQueue[Caught | _Stopped | _Ended] = queue.SimpleQueue()
         self._outputs = Outputs(run, transcript, silent=silent)
@@ -70,6 +72,12 @@ class Program:
             self._finish_output()
 
     def _start(self, environment: Mapping[str, str], stdin: Stdin) -> "subprocess.Popen[bytes]":
+        steps = [step for step in (self._forwarder.prepare_child, self._before_exec) if step is not None]
+
+        def prepare_child() -> None:
+            for step in steps:
+                step()
+
         def start(command: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
                 command,
@@ -78,7 +86,7 @@ class Program:
                 stderr=self._outputs.for_program(STDERR),
                 env={**environment, **self._outputs.variables()},
                 close_fds=False,
-                preexec_fn=self._forwarder.prepare_child,
+                preexec_fn=prepare_child if steps else None,
             )
 
         name, *arguments = self._run.command
@@ -108,7 +116,9 @@ class Program:
                 news = None
             self._follow_terminal(pid)
             if isinstance(news, _Ended):
-                return news.status
+                # A program that answers our SIGTERM with a status of its own has neither passed nor failed.
+                ended_by_us = self._run.timed_out_after is not None and (news.status or 0) >= 0
+                return -signal.SIGTERM if ended_by_us else news.status
             if isinstance(news, Caught):
                 self._pass_on(news, pid)
             elif isinstance(news, _Stopped):
@@ -148,9 +158,9 @@ class Program:
                 self._forwarder.stop_with(pid, number if number in STOPS else signal.SIGTSTP)
 
     def _kill_tree(self, pid: int) -> None:
-        from firstfault.watch.kill_tree import kill_tree
+        from firstfault.watch.kill_tree import end_tree
 
-        kill_tree(pid, self._run.path)
+        end_tree(pid, self._run.path)
 
     def _finish_output(self) -> None:
         try:

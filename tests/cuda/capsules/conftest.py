@@ -3,11 +3,15 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from firstfault.commands.locate import Plan, locate
+from firstfault.commands.locate.reruns import Reruns
+from firstfault.experiments.isolation.protection import Protection
+from firstfault.experiments.running.stdin import Stdin
 
 HERE = Path(__file__).parent
 
@@ -61,8 +65,11 @@ def program(tmp_path):
 @pytest.fixture
 def located(program, tmp_path):
     def run(source, seconds=280, **plan):
-        return locate(
-            program(source), Plan(folder=tmp_path / "work", deadline=time.monotonic() + seconds, **plan)
-        ).verdict
+        folder, command = tmp_path / "work", program(source)
+        with closing(Protection(str(Path.cwd()))) as protection:
+            reruns = Reruns(protection, Stdin(tmp_path / "stdin"), folder)
+            return locate(
+                command, Plan(folder=folder, reruns=reruns, deadline=time.monotonic() + seconds, **plan)
+            ).verdict
 
     return run

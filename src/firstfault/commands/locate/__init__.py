@@ -1,5 +1,6 @@
 """The steps of `diagnose` that find the faulty launch, cut it out of its program and prove the cause.
 
+reruns      one watched run, which leaves the user's files alone
 session     the program's runs, within the budget
 recapture   a located fault: the run that captures its launch
 reproduce   that launch: replay, check, trace upstream
@@ -48,9 +49,7 @@ def locate(command: list[str], plan: Plan) -> Located:
         used_device = bool(Tree(seen.run.path).device_users)
         if can_trace(seen.verdict):
             left = plan.deadline - time.monotonic()
-            traced = trace_step(
-                command, seen.verdict, budget=left, variables=plan.variables, say=plan.say, out=plan.folder
-            )
+            traced = trace_step(seen.verdict, session.watch_as, budget=left, say=plan.say)
             return Located(traced, used_device, [])
         if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
             return Located(seen.verdict, used_device, [])

@@ -1,7 +1,6 @@
 """The runs of the program that `locate` makes, each with a share of the time that is left."""
 
 import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -14,12 +13,12 @@ from msgspec.structs import replace
 from firstfault import platforms
 from firstfault.capsules.request import DEFAULT_LIMIT, Mode, Request
 from firstfault.capsules.taken import State, Taken, recordings, taken_in
+from firstfault.commands.locate.reruns import Reruns
 from firstfault.commands.saved_run import judge_run
-from firstfault.commands.watching import raise_signals, watch
 from firstfault.model.fault import Step
 from firstfault.model.verdict import Verdict
 from firstfault.watch.folder import SavedRun
-from firstfault.watch.kill_tree import kill_tree
+from firstfault.watch.kill_tree import end_tree
 from firstfault.watch.settings import Settings
 from firstfault.watch.threads import in_background
 from firstfault.watch.tree import Tree
@@ -35,6 +34,7 @@ _DONE = (State.FAULTED, State.DISAGREED)
 @dataclass(kw_only=True)
 class Plan:
     folder: Path  # new, for the runs and the capsule
+    reruns: Reruns
     deadline: float  # on the monotonic clock
     timeout: float | None = None  # of one plain run
     devices: list[str] = field(default_factory=list)
@@ -113,6 +113,11 @@ class Session:
         run = self._record(settings, timeout, lambda folder: None)
         return Watched(run, judge_run(run))
 
+    def watch_as(self, name: str, settings: Settings, timeout: float) -> Verdict:
+        """Keep the run under this name, and leave out the variables that only a capture needs."""
+        settings = replace(settings, variables=self.plan.variables | settings.variables)
+        return judge_run(self.plan.reruns.watch(self.command, settings, self.folder / name, timeout))
+
     def capture(self, settings: Settings, request: Request, timeout: float) -> tuple[SavedRun, list[Taken]]:
         """The program is ended once it has given what was wanted."""
         request.limit = self.plan.capsule_limit
@@ -122,7 +127,7 @@ class Session:
         def end_when_captured(folder: Path) -> None:
             while not ended.wait(_POLL_SECONDS):
                 if any(taken.row.state in enough for taken in taken_in(folder)) and not ended.wait(_POLL_SECONDS):
-                    kill_tree(-1, folder)
+                    end_tree(-1, folder)
 
         try:
             run = self._record(replace(settings, variables=request.variables()), timeout, end_when_captured)
@@ -134,17 +139,13 @@ class Session:
         self._runs += 1
         # Only a run that the verdict may cite is kept.
         folder = (self.scratch if settings.variables else self.folder) / f"run-{self._runs}"
-        run = watch(
+        return self.plan.reruns.watch(
             self.command,
             replace(settings, variables=self._variables | settings.variables),
             folder,
-            silent=True,
             timeout=round(timeout, 1) or timeout,
-            stdin=subprocess.DEVNULL,
             on_start=lambda _: in_background(lambda: meanwhile(folder)),
         )
-        raise_signals(run)
-        return run
 
     def discard(self, run: SavedRun) -> None:
         shutil.rmtree(run.path, ignore_errors=True)

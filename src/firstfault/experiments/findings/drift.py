@@ -11,7 +11,7 @@ from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 
 _BY_CHANCE = 1000  # one order of the outcomes in this many
-CLEAR_STATE = Step("If state can outlast a trial, as in a file, clear it with --reset CMD.")
+CLEAR_STATE = Step("If state can outlast a trial, as on a device or a server, clear it with --reset CMD.")
 
 
 def describe(trials: Sequence[Trial], kind: int, trigger: Trigger, verdict: Verdict) -> None:

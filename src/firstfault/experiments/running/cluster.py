@@ -16,8 +16,10 @@ from functools import partial
 from typing import Any
 
 from firstfault.experiments.design import Design
+from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.running.places import Answer
 from firstfault.experiments.running.runner import Limits, Readers, Runner
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.trial import Plan, Trial
 from firstfault.model.errors import InputError
 
@@ -29,7 +31,7 @@ _cancels: dict[str, threading.Event] = {}  # on a worker: the trials that are ru
 
 
 class Cluster:
-    def __init__(self, address: str, design: Design, readers: Readers) -> None:
+    def __init__(self, address: str, design: Design, readers: Readers, writable: list[str], stdin: bytes) -> None:
         try:
             import distributed
         except ImportError as error:
@@ -38,7 +40,7 @@ class Cluster:
         # A lost worker or scheduler is the verdict's to report, without Dask's tracebacks.
         self._log = logging.getLogger("distributed")
         self._log_level = self._log.level
-        self._design, self._readers = design, readers
+        self._run_here = partial(_run_here, design, readers, writable, stdin)
         self._lost = (distributed.KilledWorker, CancelledError, OSError, asyncio.TimeoutError)
         self._log.setLevel(logging.CRITICAL)
         self._busy: set[str] = set()
@@ -64,7 +66,7 @@ class Cluster:
     def run(self, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
         started, token = time.time(), uuid.uuid4().hex
         with self._free_worker(plan.worker) as (name, address):
-            task = partial(_run_here, self._design, self._readers, plan, limits, token)
+            task = partial(self._run_here, plan, limits, token)
             trial = self._await(task, address, cancelled) if address else None
             if address and cancelled.is_set():
                 with suppress(*self._lost):
@@ -144,9 +146,15 @@ def _check(address: str, distributed: Any) -> None:
         raise InputError(f"cannot load the TLS certificates: {error}", fix=_TLS_SETTINGS) from error
 
 
-def _run_here(design: Design, readers: Readers, plan: Plan, limits: Limits, token: str) -> Trial:
+def _run_here(
+    design: Design, readers: Readers, writable: list[str], stdin: bytes, plan: Plan, limits: Limits, token: str
+) -> Trial:
     try:
-        with closing(Runner(design, readers)) as runner:
+        with closing(Protection(design.cwd, writable)) as protection:
+            if stdin:
+                with protection.saving():
+                    (protection.scratch / "stdin").write_bytes(stdin)
+            runner = Runner(design, readers, protection, Stdin(protection.scratch / "stdin"))
             return runner.run(plan, limits, _cancels.setdefault(token, threading.Event()))
     finally:
         _cancels.pop(token, None)

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from firstfault.experiments.design import Design
-from firstfault.experiments.running.runner import Limits, Readers, Runner
+from firstfault.experiments.running.runner import Limits, Runner
 from firstfault.experiments.trial import Plan, Trial
 
 Answer = TypeVar("Answer")
@@ -29,9 +28,9 @@ class Place(Protocol):
 
 
 class ThisMachine:
-    def __init__(self, design: Design, readers: Readers, jobs: int) -> None:
+    def __init__(self, runner: Runner, jobs: int) -> None:
         self.width = jobs
-        self._runner = Runner(design, readers)
+        self._runner = runner
 
     def workers(self) -> list[str]:
         return []
@@ -43,4 +42,4 @@ class ThisMachine:
         return function()
 
     def close(self) -> None:
-        self._runner.close()
+        """The runner's scratch folder is its `Protection`'s to remove."""

@@ -6,11 +6,18 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import psutil
+
+from firstfault.experiments.isolation.protection import Protection
+from firstfault.experiments.isolation.view import View
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.model.errors import InputError
+from firstfault.watch.kill_tree import GRACE_SECONDS, terminate
 
 _TICK_SECONDS = 0.05
 _MOST_OUTPUT = 4 << 30
@@ -31,6 +38,9 @@ class Setting:
     scratch: Path
     deadline: float  # on the monotonic clock
     cancelled: threading.Event
+    protection: Protection
+    view: View
+    stdin: Stdin | None
 
 
 @dataclass(frozen=True)
@@ -56,10 +66,17 @@ def describe_status(status: int | None) -> str:
 
 
 def execute(command: Sequence[str], setting: Setting, name: str, timeout: float | None = None) -> Ending:
-    """Run a command with no input, and its output in scratch files that are called after `name`."""
+    """Run a command in the trial's view of the files, with its output in scratch files that are called after `name`."""
+    with setting.stdin.opened() if setting.stdin else nullcontext(subprocess.DEVNULL) as stdin:
+        ending = _attend(command, setting, stdin, name, timeout)
+    setting.protection.check(setting.view, ending.output, failed=bool(ending.status))
+    return ending
+
+
+def _attend(command: Sequence[str], setting: Setting, stdin: int, name: str, timeout: float | None) -> Ending:
     stdout, stderr = setting.scratch / f"{name}.txt", setting.scratch / f"{name}.stderr"
     began = time.monotonic()
-    child = _start(command, setting, stdout, stderr)
+    child = _start(command, setting, stdin, stdout, stderr)
     ended = threading.Event()
 
     def wait() -> None:
@@ -78,7 +95,7 @@ def execute(command: Sequence[str], setting: Setting, name: str, timeout: float 
                     raise Inconclusive(f"the {name} printed more than {_MOST_OUTPUT >> 30} GiB")
         finally:
             if not ended.is_set():
-                _kill(child.pid)
+                _end(child.pid)
                 ended.wait(_SECONDS_TO_DIE)
     return Ending(child.returncode, time.monotonic() - began, stdout, stderr)
 
@@ -94,18 +111,22 @@ def excerpt(path: Path) -> bytes:
     return text if text.endswith(b"\n") or not text else text + b"\n"
 
 
-def _start(command: Sequence[str], setting: Setting, stdout: Path, stderr: Path) -> "subprocess.Popen[bytes]":
+def _start(
+    command: Sequence[str], setting: Setting, stdin: int, stdout: Path, stderr: Path
+) -> "subprocess.Popen[bytes]":
     with stdout.open("wb") as out, stderr.open("wb") as err:
         try:
-            return subprocess.Popen(
-                command,
+            popen = partial(
+                subprocess.Popen,
+                setting.view.command(command, setting.environment),
                 cwd=setting.cwd,
-                env=setting.environment,
-                stdin=subprocess.DEVNULL,
+                env={**setting.environment, **setting.view.variables(setting.environment)},
+                stdin=stdin,
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
             )
+            return setting.view.start(popen)
         except OSError as error:
             if error.filename == setting.cwd:
                 raise InputError(f"cannot enter {setting.cwd}, where the trials began: {error.strerror}") from error
@@ -117,10 +138,17 @@ def _start(command: Sequence[str], setting: Setting, stdout: Path, stderr: Path)
 
 @contextmanager
 def _ended_with_us(group: int) -> Iterator[None]:
-    """If we are killed, a pipe closes with nothing written to it, and the shell at its other end kills the group."""
-    script = f"read -r line || kill -KILL -{group}"
+    """If we are killed, a pipe closes with nothing written to it, and the shell at its other end ends the group."""
+    script = f"""read -r line && exit
+        kill -TERM -{group}; waited=0
+        while [ $((waited += 1)) -le {GRACE_SECONDS} ]; do sleep 1; kill -0 -{group} || exit; done
+        kill -KILL -{group}"""
     with subprocess.Popen(
-        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        ["/bin/sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
     ) as minder:
         try:
             yield
@@ -128,14 +156,17 @@ def _ended_with_us(group: int) -> Iterator[None]:
             minder.communicate(b"\n")
 
 
-def _kill(leader: int) -> None:
-    import psutil
-
-    strays = []  # launchers such as torchrun put their workers in other groups
-    with suppress(psutil.Error):
-        strays = psutil.Process(leader).children(recursive=True)
-    with suppress(OSError):
-        os.killpg(leader, signal.SIGKILL)
-    for process in strays:
-        with suppress(psutil.Error):
-            process.kill()
+def _end(leader: int) -> None:
+    members = set()  # launchers such as torchrun put their workers in other groups
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process not in members and os.getpgid(process.pid) == leader:
+                members |= {process, *process.children(recursive=True)}
+    try:
+        terminate(members)
+    finally:
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+        for process in members:
+            with suppress(psutil.Error):
+                process.kill()

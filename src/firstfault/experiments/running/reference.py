@@ -2,15 +2,17 @@
 
 import filecmp
 import hashlib
+import os
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from firstfault.experiments.design import Design
+from firstfault.experiments.isolation.view import View
 from firstfault.experiments.parameters import command_of, fill
 from firstfault.experiments.running.messages import telling_line
 from firstfault.experiments.running.process import Ending, Inconclusive, Setting, execute
@@ -27,9 +29,10 @@ _CLOCK_TICK_SECONDS = 0.01  # two writes within one tick get the same time stamp
 class Capture:
     """Takes one run's result: its standard output, or what it wrote to `--output`. Made just before the run."""
 
-    def __init__(self, design: Design, values: Mapping[str, str]) -> None:
+    def __init__(self, design: Design, values: Mapping[str, str], view: View) -> None:
         self._path = Path(design.cwd, fill(design.output, values)) if design.output else None
-        self._before = self._stamps()
+        self._view = view
+        self._before = {name: path.stat().st_ctime_ns for name, path in self._files()}
         if self._before:
             time.sleep(_CLOCK_TICK_SECONDS)
 
@@ -38,16 +41,22 @@ class Capture:
         folder = Path(tempfile.mkdtemp(dir=shelf))
         if self._path is None:
             return Path(shutil.move(ending.stdout, folder / "stdout.txt"))
-        written = [path for path, stamp in self._stamps().items() if self._before.get(path) != stamp]
-        for path in written:
-            copy = folder / path.relative_to(self._path.parent)
+        written = [(name, path) for name, path in self._files() if self._before.get(name) != path.stat().st_ctime_ns]
+        for name, path in written:
+            copy = folder / name.relative_to(self._path.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
         return folder / self._path.name if written else None
 
-    def _stamps(self) -> dict[Path, int]:
-        paths = [] if self._path is None else [self._path, *self._path.rglob("*")]
-        return {path: path.stat().st_ctime_ns for path in paths if path.is_file()}
+    def _files(self) -> Iterator[tuple[Path, Path]]:
+        """List the result's files that the view has changed: the program's name for each, and where it is kept."""
+        if self._path is None:
+            return
+        top = self._view.written(self._path)
+        entries = (Path(parent, name) for parent, _, names in os.walk(top) for name in names)
+        for name in [self._path, *(self._path / entry.relative_to(top) for entry in entries)]:
+            if (path := self._view.written(name)).is_file() and not path.is_symlink():
+                yield name, path
 
 
 @dataclass
@@ -88,20 +97,28 @@ class Reference:
     def _renew(
         self, key: tuple[str, ...], values: Mapping[str, str], setting: Setting, timeout: float | None
     ) -> _Answer:
-        capture = Capture(self._design, values)
-        ending = execute(command_of(self._design.reference or "", values), setting, "reference", timeout)
-        if ending.status != 0:
-            raise Inconclusive(f"the reference {ending}: {telling_line(ending)}".removesuffix(": "))
-        path = capture.take(ending, self._shelf)
-        if path is None or (path.is_file() and not path.stat().st_size):
-            raise Inconclusive(f"the reference wrote nothing to {self._design.output or 'standard output'}")
-        answer = _Answer(path, ending.seconds)
+        def run(view: View) -> _Answer:
+            return self._run(values, replace(setting, view=view), timeout)
+
+        # It must not start from what the program left, such as a later checkpoint. But a reset may have made its input.
+        answer = run(setting.view) if self._design.reset else setting.protection.run(run)
+        path = answer.path
         if earlier := self._answers.get(key):
             same = _identical(earlier.path, path) or self._compare(earlier.path, path).outcome is Outcome.CLEAN
             answer.agreements, answer.changes = (earlier.agreements + 1) * same, earlier.changes or not same
             shutil.rmtree(earlier.path.parent)
         self._answers[key] = answer
         return answer
+
+    def _run(self, values: Mapping[str, str], setting: Setting, timeout: float | None) -> _Answer:
+        capture = Capture(self._design, values, setting.view)
+        ending = execute(command_of(self._design.reference or "", values), setting, "reference", timeout)
+        if ending.status != 0:
+            raise Inconclusive(f"the reference {ending}: {telling_line(ending)}".removesuffix(": "))
+        path = capture.take(ending, self._shelf)
+        if path is None or (path.is_file() and not path.stat().st_size):
+            raise Inconclusive(f"the reference wrote nothing to {self._design.output or 'standard output'}")
+        return _Answer(path, ending.seconds)
 
     def _difference(self, expected: Path, actual: Path) -> Verdict | None:
         if _identical(expected, actual):

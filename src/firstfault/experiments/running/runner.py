@@ -14,11 +14,14 @@ from typing import NamedTuple
 import msgspec
 
 from firstfault.experiments.design import Design
+from firstfault.experiments.isolation.protection import Protection
+from firstfault.experiments.isolation.view import View
 from firstfault.experiments.parameters import command_of
 from firstfault.experiments.running.messages import telling_line
 from firstfault.experiments.running.process import Ending, Inconclusive, Setting, execute
 from firstfault.experiments.running.pytest_notes import plugin_variables, read_notes
 from firstfault.experiments.running.reference import Capture, Compare, Reference
+from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.trial import Failure, How, Plan, Trial
 from firstfault.model.verdict import Verdict
 from firstfault.watch.environment import preload_recorder
@@ -40,31 +43,34 @@ class Readers(NamedTuple):
 
 
 class Runner:
-    def __init__(self, design: Design, readers: Readers) -> None:
+    def __init__(self, design: Design, readers: Readers, protection: Protection, stdin: Stdin) -> None:
         self._design, self._readers = design, readers
-        self._shelf = Path(tempfile.mkdtemp(prefix="firstfault-"))
+        self._protection, self._stdin, self._shelf = protection, stdin, protection.scratch
         self._reference = Reference(design, readers.compare, self._shelf) if design.reference else None
-        self._environment = dict(os.environ)
+        self._environment = dict(os.environ) | protection.variables
         self._mended = False
-
-    def close(self) -> None:
-        shutil.rmtree(self._shelf, ignore_errors=True)
 
     def run(self, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
         mended, trial = self._mended, self._try(plan, limits, cancelled)
         if not mended and any(self._readers.needs_the_recorder(failure.output) for failure in trial.failures):
-            environment = dict(os.environ)
+            environment = dict(os.environ) | self._protection.variables
             preload_recorder(environment)
             self._environment, self._mended = environment, True
             return self._try(plan, limits, cancelled)
         return trial
 
     def _try(self, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
+        return self._protection.run(lambda view: self._try_in(view, plan, limits, cancelled))
+
+    def _try_in(self, view: View, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
         design = self._design
         trial = Trial(plan=plan, started=time.time())
         with tempfile.TemporaryDirectory(dir=self._shelf, ignore_cleanup_errors=True) as scratch:
             environment = self._environment | design.variables(plan.values)
-            setting = Setting(design.cwd, environment, Path(scratch), time.monotonic() + limits.share, cancelled)
+            deadline = time.monotonic() + limits.share
+            setting = Setting(
+                design.cwd, environment, Path(scratch), deadline, cancelled, self._protection, view, self._stdin
+            )
             try:
                 self._reset(plan, setting)
                 (self._run_tasks if design.tasks else self._run_program)(trial, setting, limits)
@@ -75,7 +81,7 @@ class Runner:
 
     def _reset(self, plan: Plan, setting: Setting) -> None:
         if self._design.reset:
-            ending = execute(command_of(self._design.reset, plan.values), setting, "reset")
+            ending = execute(command_of(self._design.reset, plan.values), replace(setting, stdin=None), "reset")
             if ending.status != 0:
                 raise Inconclusive(f"the reset {ending}: {telling_line(ending)}".removesuffix(": "))
 
@@ -97,7 +103,7 @@ class Runner:
         if design.runs_pytest:
             variables = plugin_variables(plan.order, setting.scratch, setting.environment)
             own = replace(setting, environment={**setting.environment, **variables})
-        capture = Capture(design, plan.values)
+        capture = Capture(design, plan.values, setting.view)
         ending = execute(_watched(command, setting) if plan.watched else command, own, "program", limits.timeout)
         failure = _failure(ending, setting)
         trial.seconds, trial.failures = ending.seconds, [failure] if failure else []
