@@ -13,12 +13,12 @@ import stat
 import struct
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from firstfault.experiments.isolation.system import CLONE_FS, CLONE_NEWNS, CLONE_NEWUSER, call
-from firstfault.experiments.isolation.view import KERNEL_FOLDERS, Unsuitable, View, start_from_thread
+from firstfault.experiments.isolation.view import KERNEL_FOLDERS, Spawn, Unsuitable, View, start_from_thread
 
 _RDONLY, _REMOUNT, _BIND, _MOVE, _REC, _PRIVATE = 0x1, 0x20, 0x1000, 0x2000, 0x4000, 0x40000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
@@ -57,7 +57,7 @@ class Overlay(View):
     def uppers(self) -> Mapping[Path, Path]:
         return self._uppers
 
-    def start(self, popen: "Callable[..., subprocess.Popen[bytes]]") -> "subprocess.Popen[bytes]":
+    def start(self, popen: Spawn) -> "subprocess.Popen[bytes]":
         return start_from_thread(self.enter, popen)
 
     def is_unchanged(self) -> bool:
@@ -192,7 +192,7 @@ class UserOverlay(Overlay):
     _namespaces: Mapping[str, int] = {"user": CLONE_NEWUSER, "mnt": CLONE_NEWNS}
     _options = (",userxattr,index=off,volatile",)
 
-    def start(self, popen: "Callable[..., subprocess.Popen[bytes]]") -> "subprocess.Popen[bytes]":
+    def start(self, popen: Spawn) -> "subprocess.Popen[bytes]":
         return popen(preexec_fn=self.enter)  # only a process of one thread can join a user namespace
 
     def _to_cover(self) -> list[Path]:

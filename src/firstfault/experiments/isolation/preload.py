@@ -7,7 +7,7 @@ import ctypes
 import os
 import shutil
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from subprocess import Popen
 
 from firstfault import _native
 from firstfault.experiments.isolation.system import call
-from firstfault.experiments.isolation.view import KERNEL_FOLDERS, Unsuitable, View, start_from_thread
+from firstfault.experiments.isolation.view import KERNEL_FOLDERS, Spawn, Unsuitable, View, start_from_thread
 from firstfault.watch.environment import preload_library
 
 _LIBRARY = "libfirstfault_copy_on_write.so"
@@ -48,7 +48,7 @@ class Preload(View):
                 return None
         return None if path.name == _LOWER_LINK else super().link_target(path)
 
-    def start(self, popen: "Callable[..., Popen[bytes]]") -> "Popen[bytes]":
+    def start(self, popen: Spawn) -> Popen[bytes]:
         return start_from_thread(self.enter, popen)
 
     def is_unchanged(self) -> bool:

@@ -5,16 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import Popen
+from typing import Any
 
 KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/sys"))  # never covered
 _MOST_LINKS = 40
+
+Spawn = Callable[..., Popen[Any]]
 
 
 class Unsuitable(Exception):
     """This mechanism does not work on this machine, or for this program, for the reason given."""
 
 
-def start_from_thread(enter: Callable[[], None], popen: "Callable[..., Popen[bytes]]") -> "Popen[bytes]":
+def start_from_thread(enter: Callable[[], None], popen: Spawn) -> Popen[bytes]:
     """Have a new thread enter the view, so that its child inherits that. It is quicker than a full fork of Python."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(enter).result()
@@ -32,7 +35,7 @@ class View:
     def enter(self) -> None:
         """Move this thread into the view, for good."""
 
-    def start(self, popen: "Callable[..., Popen[bytes]]") -> "Popen[bytes]":
+    def start(self, popen: Spawn) -> Popen[bytes]:
         """Start a process in the view, by calling `popen` with any further arguments that this needs."""
         return popen()
 
