@@ -38,6 +38,8 @@ struct interface {
     /* Sets `handler` and `variant`, given `name` and `real`. With no handler the function is left alone. */
     void (*choose)(struct binding *binding);
     uint64_t result_when_absent; /* of an exported function with no library behind it */
+    /* Optional. Sees each dlsym, even in a sanitizer that is still starting, and may make it fail. */
+    bool (*hides)(void *library, const char *name, const void *caller);
 };
 
 #define INTERFACE(name) \

@@ -119,8 +119,15 @@ static __attribute__((noinline)) void *intercepted(const struct interface *inter
     return binding.handler || exported_by_us ? substitute(&binding) : NOT_OURS;
 }
 
+static bool is_hidden(void *library, const char *name, const void *caller) {
+    for (const struct interface *const *at = __start_firstfault_interfaces; at < __stop_firstfault_interfaces; at++)
+        if ((*at)->hides && (*at)->hides(library, name, caller)) return true;
+    return false;
+}
+
 EXPORT void *dlsym(void *library, const char *name) {
     if (!next_dlsym) find_dlsym();
+    if (library != RTLD_NEXT && is_hidden(library, name, __builtin_return_address(0))) return NULL;
     const struct interface *interface = library == RTLD_NEXT ? NULL : interface_of(name);
     void *found = interface ? intercepted(interface, library, name) : NOT_OURS;
     if (found != NOT_OURS) return found;

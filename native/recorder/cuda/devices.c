@@ -76,7 +76,7 @@ void note_free_memory(int device) {
 
 static void context_ended(handle context, int device) {
     guard_context_ended(context, device);
-    forget_for_exit(context, device);
+    fence_context_ended(context, device);
     forget_function_handles();
     stop_watching_for_hangs();
 }

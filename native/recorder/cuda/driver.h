@@ -6,7 +6,7 @@
 typedef void *handle;
 typedef uint64_t device_pointer;
 
-enum { CUDA_OK = 0, CUDA_INVALID_VALUE = 1, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_INITIALIZED = 3, CUDA_NOT_READY = 600 };
+enum { CUDA_OK = 0, CUDA_INVALID_VALUE = 1, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_INITIALIZED = 3, CUDA_NOT_READY = 600, CUDA_ASSERT = 710 };
 
 #define PER_THREAD_STREAM ((handle)2)
 
@@ -45,6 +45,8 @@ struct launch_config {
     each(cuMemHostGetDevicePointer_v2, device_pointer *, void *, unsigned)                      \
     each(cuFuncGetName, const char **, handle)                                                  \
     each(cuKernelGetName, const char **, handle)                                                \
+    each(cuFuncGetParamCount, handle, size_t *)                                                 \
+    each(cuKernelGetParamCount, handle, size_t *)                                               \
     each(cuFuncGetParamInfo, handle, size_t, size_t *, size_t *)                                \
     each(cuKernelGetParamInfo, handle, size_t, size_t *, size_t *)                              \
     each(cuFuncGetAttribute, int *, int, handle)                                                \
@@ -66,6 +68,7 @@ struct launch_config {
     each(cuLaunchKernelEx, const struct launch_config *, handle, void **, void **)              \
     each(cuLaunchKernel, handle, int, int, int, int, int, int, int, handle, void **, void **)   \
     each(cuStreamCreate, handle *, unsigned)                                                    \
+    each(cuStreamQuery, handle)                                                                 \
     each(cuStreamSynchronize, handle)                                                           \
     each(cuStreamWaitEvent, handle, handle, unsigned)                                           \
     each(cuStreamGetCaptureInfo_v2, handle, int *, uint64_t *, handle *, handle **, size_t *)   \

@@ -1,12 +1,24 @@
-/* The driver's core dumps, which platforms/cuda/arming.py points at the run folder. */
+/* The driver's GPU core dumps, which platforms/cuda/arming.py turns on. */
 #pragma once
 
 #include "core/recorder.h"
 
-/* This process's "core" or "pipe", into a buffer of PATH_MAX bytes. */
-bool dump_path(char *path, const char *suffix);
+/* Whether the driver's variables still send dumps through us. The program may have set its own. */
+bool dumps_are_ours(void);
 
-/* Records what the reader needs from a process that is about to abort. */
-void note_ending(void);
-
+/* Whether the driver has started to dump, as it does for a kernel fault or on request. It stays true. */
 bool dump_has_begun(void);
+bool dump_is_under_way(void);
+/* The driver reports a fault only once it is done with the dump, whether or not it wrote one. */
+void note_dump_ended(void);
+
+/* Asks for a dump of the running kernels, which ends them, and waits for it. */
+void dump_running_kernels(void);
+
+bool profiler_is_attached(void);
+
+/* For the CUDA interface's `hides`. */
+bool hides_dumper(void *library, const char *name, const void *caller);
+
+/* Runs `work` in a thread, since a program may exit with a kernel that never ends. Time spent dumping doesn't count. */
+bool finishes_within(int seconds, void *(*work)(void *), void *argument);

@@ -1,19 +1,17 @@
-/* Failing calls, and the moment at which the driver ends a faulting program. */
-#include <dlfcn.h>
+/* Failing calls, and the error code that a kernel fault gives the program. */
+#undef _FORTIFY_SOURCE /* which defines `vfprintf` in the header */
+
 #include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cuda/dumps.h"
 #include "cuda/guard/guard.h"
 #include "cuda/numerics/numerics.h"
-
-ROW(ending, uint64_t time;);
-static struct table endings = TABLE("cuda-ending", ending, 1);
+#include "process/journal.h"
 
 /* The process's mappings tell a host pointer from a wild one. */
 void keep_memory_map(void) {
@@ -26,23 +24,33 @@ void keep_memory_map(void) {
     if (to >= 0) close(to);
 }
 
-static _Atomic bool kernel_has_faulted;
+static _Atomic bool kernel_has_faulted, assertion_has_failed;
 
 bool is_kernel_fault(int result) { return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719); }
 
-bool dump_has_begun(void) {
-    char path[PATH_MAX];
-    return dump_path(path, "core") && access(path, F_OK) == 0;
-}
-
 bool context_is_lost(void) { return kernel_has_faulted || dump_has_begun(); }
+
+HIDES(vfprintf)
+
+/* With dumps on, the driver gives a failed device assert some other error code. It still prints the assertion, piece
+ * by piece and before any call fails, and that is the only sign of it when no dump is written. */
+EXPORT int vfprintf(FILE *stream, const char *format, va_list values) {
+    if (format[0] == ']' && !strcmp(format, "] Assertion `%s") && strstr(object_holding(__builtin_return_address(0)), "libcuda"))
+        assertion_has_failed = true;
+    return NEXT(vfprintf)(stream, format, values);
+}
 
 int forward_checked(struct call *call, struct failed_call failure) {
     if (call->binding->variant & SETTLES_GUARDS) settle_guards();
     int result = forward(call);
+    if (call->binding->variant & WAITS && !result) result = fence_after_wait(call->binding->variant & WAITS_FOR_CONTEXT);
     collect_breaks();
     if (call->binding->variant & READS_BACK && !result) note_read_back(call->words[1], call->words[2]);
     if (result == CUDA_OK || result == CUDA_NOT_READY) return result;
+    if (is_kernel_fault(result)) {
+        note_dump_ended();
+        if (assertion_has_failed) result = CUDA_ASSERT;
+    }
     failure.api = API_CUDA;
     failure.device = current_device();
     failure.result = result;
@@ -59,36 +67,3 @@ int forward_checked(struct call *call, struct failed_call failure) {
 }
 
 uint64_t on_other_call(struct call *call) { return FORWARD(0); }
-
-bool dump_path(char *path, const char *suffix) {
-    return snprintf(path, PATH_MAX, "%s/dumps/%d.%s", run_folder(), getpid(), suffix) < PATH_MAX;
-}
-
-/* A dump takes up to seconds to write, so the fault's time is that of the file's creation. */
-static uint64_t fault_time(void) {
-    char path[PATH_MAX];
-    struct statx file;
-    if (!dump_path(path, "core") || statx(AT_FDCWD, path, 0, STATX_BTIME, &file) || !(file.stx_mask & STATX_BTIME))
-        return now();
-    return file.stx_btime.tv_sec * UINT64_C(1000000000) + file.stx_btime.tv_nsec;
-}
-
-void note_ending(void) {
-    char pipe[PATH_MAX];
-    uint64_t time = fault_time();
-    collect_breaks();
-    recorder_lock();
-    struct ending *row = table_length(&endings) ? NULL : table_add(&endings);
-    if (row) row->time = time;
-    recorder_unlock();
-    keep_memory_map();
-    capture_aborting();
-    if (dump_path(pipe, "pipe")) unlink(pipe);
-}
-
-/* The driver calls this once the dump is written. Hooking it leaves the program's signal handlers alone. */
-EXPORT void abort(void) {
-    if (strstr(object_holding(__builtin_return_address(0)), "libcuda") && recorder_start()) note_ending();
-    void (*real)(void) __attribute__((noreturn)) = lookup_in(RTLD_NEXT, "abort");
-    real();
-}

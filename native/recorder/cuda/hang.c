@@ -1,7 +1,5 @@
 /* --hang-after. After each launch, its stream writes the launch's number into host memory. A thread of ours
  * watches those numbers, so it needs no driver call, which could block behind the stuck kernel. */
-#include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -10,7 +8,7 @@
 #include "cuda/dumps.h"
 #include "cuda/hooks.h"
 
-enum { SLOTS = 512, MOST_DEVICES = 64, POLLS_A_SECOND = 20, DUMP_SECONDS = 120 };
+enum { SLOTS = 512, MOST_DEVICES = 64, POLLS_A_SECOND = 20 };
 #define DESTROYED_STREAM UINT64_MAX
 
 ROW(hang, uint64_t time; double seconds; int32_t device;);
@@ -28,25 +26,17 @@ static struct slot {
 
 static volatile uint64_t finished[SLOTS] __attribute__((aligned(4096)));
 static double patience;
+static _Atomic bool was_registered;
 
 static bool is_pending(const struct slot *slot) { return slot->submitted != finished[slot - slots]; }
-
-static bool request_dump(void) {
-    char path[PATH_MAX];
-    int pipe = dump_path(path, "pipe") ? open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    bool requested = pipe >= 0 && write(pipe, "1\n", 2) == 2;
-    if (pipe >= 0) close(pipe);
-    return requested;
-}
 
 static void end_hang(int device) {
     recorder_lock();
     struct hang *row = table_add(&hangs);
     if (row) *row = (struct hang){now(), patience, device};
     recorder_unlock();
-    /* The driver aborts the program when it has written the dump. */
-    if (request_dump()) sleep(DUMP_SECONDS);
-    note_ending();
+    dump_running_kernels();
+    capture_aborting();
     abort();
 }
 
@@ -108,8 +98,10 @@ static struct slot *claim_slot(const struct launch *launch) {
 static device_pointer finished_on_device(void) {
     enum { PORTABLE_AND_MAPPED = 3 };
     device_pointer address = 0;
-    if (driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK) return address;
+    /* The driver logs each call that fails, so this one is not tried before the first registration. */
+    if (was_registered && driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK) return address;
     OUTSIDE_CAPTURE driver()->cuMemHostRegister_v2((void *)finished, sizeof finished, PORTABLE_AND_MAPPED);
+    was_registered = true;
     return driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK ? address : 0;
 }
 
@@ -134,6 +126,7 @@ void watch_for_hang(const struct launch *launch, handle stream) {
 
 /* Its work goes on, but its handle may come back as another stream. */
 uint64_t on_stream_destroy(struct call *call) {
+    fence_stream_destroyed(ARG(handle, 0));
     recorder_lock();
     for (struct slot *slot = slots; patience > 0 && slot < slots + SLOTS; slot++)
         if (slot->stream == call->words[0]) slot->stream = DESTROYED_STREAM;

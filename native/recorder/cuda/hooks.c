@@ -1,4 +1,5 @@
 /* Which handler each driver function gets. */
+#include "cuda/dumps.h"
 #include "cuda/guard/guard.h"
 #include "cuda/numerics/numerics.h"
 
@@ -38,7 +39,7 @@ static const struct {
     {"cuModuleUnload", on_unload},
     {"cuLibraryUnload", on_unload},
     {"cuModuleGetFunction", on_get_function},
-    {"cuLibraryGetKernel", on_get_function},
+    {"cuLibraryGetKernel", on_get_kernel},
     {"cuLibraryGetModule", on_convert_handle},
     {"cuKernelGetFunction", on_convert_handle},
     {"cuMemAlloc", on_allocate},
@@ -59,7 +60,7 @@ static const struct {
     {"cuMemFreeAsync", on_free_async},
     {"cuMemUnmap", on_unmap},
     {"cuStreamSynchronize", on_stream_wait},
-    {"cuStreamQuery", on_stream_wait},
+    {"cuStreamQuery", on_stream_query},
     {"cuStreamDestroy", on_stream_destroy},
     {"cuCtxSynchronize", on_context_wait},
     {"cuMemcpyDtoH", on_copy_to_host},
@@ -76,6 +77,15 @@ static const struct {
     {"cuTexRefSetMipmapLevelClamp", NULL},
 };
 
+/* Whether success tells the program that earlier work is done, or hands it that work's results. */
+static uint32_t waiting_flags(const char *name) {
+    static const char *const waits[] = {"cuStreamSynchronize", "cuStreamQuery", "cuEventSynchronize", "cuEventQuery",
+                                        "cuMemcpyDtoH", "cuMemcpyAtoH", "cuMemcpy", "cuMemcpy2D", "cuMemcpy2DUnaligned", "cuMemcpy3D"};
+    for (size_t i = 0; i < COUNT(waits); i++)
+        if (!strcmp(name, waits[i])) return WAITS;
+    return strcmp(name, "cuCtxSynchronize") ? 0 : WAITS | WAITS_FOR_CONTEXT;
+}
+
 static void choose_usual(struct binding *binding) {
     char *suffix = strchr(binding->name, '_');
     if (suffix) {
@@ -83,6 +93,7 @@ static void choose_usual(struct binding *binding) {
         if (strstr(suffix, "_v2")) binding->variant |= SECOND_VERSION;
         *suffix = '\0';
     }
+    binding->variant |= waiting_flags(binding->name);
     bool any_direction = !strcmp(binding->name, "cuMemcpy") || !strcmp(binding->name, "cuMemcpyAsync");
     if (numerics_asked() && (any_direction || strstr(binding->name, "MemcpyDtoH"))) binding->variant |= READS_BACK;
     if (choose_guarded(binding)) return;
@@ -108,7 +119,7 @@ static uint64_t on_resolve(struct call *call) {
     void **function = ARG(void **, 1);
     if (result || !name || !function || !*function) return result;
     struct binding binding = {.real = *function};
-    snprintf(binding.name, sizeof binding.name, "%s", name);
+    snprintf(binding.name, sizeof binding.name, "%.63s", name);
     if (call->words[3] & PER_THREAD_FLAG) binding.variant |= PER_THREAD_DEFAULT;
     if (!strcmp(name, "cuCtxSynchronize") && ARG(int, 2) >= 13000) binding.variant |= SECOND_VERSION;
     choose(&binding);
@@ -116,7 +127,7 @@ static uint64_t on_resolve(struct call *call) {
     return result;
 }
 
-static const struct interface cuda = {"cu", choose, CUDA_NOT_INITIALIZED};
+static const struct interface cuda = {"cu", choose, CUDA_NOT_INITIALIZED, hides_dumper};
 INTERFACE(cuda);
 
 /* For programs linked with -lcuda. cuInit is left out, so that a weak reference to it stays null with no driver. */

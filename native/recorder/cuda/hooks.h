@@ -6,7 +6,7 @@
 #include "cuda/driver.h"
 
 /* A binding's variant. */
-enum { PER_THREAD_DEFAULT = 1, SECOND_VERSION = 2, SETTLES_GUARDS = 4, READS_BACK = 8 };
+enum { PER_THREAD_DEFAULT = 1, SECOND_VERSION = 2, SETTLES_GUARDS = 4, READS_BACK = 8, WAITS = 16, WAITS_FOR_CONTEXT = 32 };
 
 #define ARG(type, index) ((type)(uintptr_t)call->words[index])
 
@@ -39,13 +39,13 @@ bool is_capturing(handle stream);
 void remember_captured(const struct launch *launch);
 
 /* modules.c */
-handler on_load, on_load_file, on_unload, on_get_function, on_convert_handle;
+handler on_load, on_load_file, on_unload, on_get_function, on_get_kernel, on_convert_handle;
 
 /* memory.c */
 handler on_allocate, on_allocate_pitched, on_create_memory, on_map, on_open_shared, on_free, on_free_async, on_unmap;
 
 /* waits.c */
-handler on_stream_wait, on_context_wait, on_copy_to_host, on_event_record, on_event_wait, on_event_destroy;
+handler on_stream_wait, on_stream_query, on_context_wait, on_copy_to_host, on_event_record, on_event_wait, on_event_destroy;
 /* The stream that a call means, with the per-thread default made explicit. */
 handle stream_of(const struct call *call, handle stream);
 /* One number for each distinct stream. */
@@ -57,11 +57,17 @@ void launch_accepted(const struct launch *launch, handle stream);
 void capture_choose(struct binding *binding);
 void capture_aborting(void);
 
-/* leaving.c. A primary context is named by its device alone. */
-void remember_for_exit(int device);
-void forget_for_exit(handle context, int device);
-/* Runs `work` in a thread, since a program may exit with a kernel that never ends. */
-bool finishes_within(int seconds, void *(*work)(void *), void *argument);
+/* fence.c */
+/* Before a context's first launch: loading a module later could wait for a running kernel. */
+void load_fence(int device);
+void note_launch_to_fence(const struct launch *launch, handle stream);
+/* Saves a second wait, where the stream is known beforehand. */
+void fence_before_wait(handle stream);
+/* After a wait that succeeded. Returns the kernel fault that it missed, or CUDA_OK. */
+int fence_after_wait(bool of_context);
+void fence_stream_destroyed(handle stream);
+/* A primary context is named by its device alone. */
+void fence_context_ended(handle context, int device);
 
 /* hang.c */
 handler on_stream_destroy;

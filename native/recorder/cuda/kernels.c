@@ -36,13 +36,28 @@ void forget_function_handles(void) {
     recorder_unlock();
 }
 
-static bool read_parameters(struct signature *signature, handle function, typeof(driver()->cuFuncGetParamInfo) query) {
+/* The runtime passes a CUkernel where the API says CUfunction, and each has its own queries. The driver logs every
+ * call that fails, so the wrong one is tried only on a handle that we did not see being made. */
+static bool is_kernel_handle(handle function) {
+    const char *name;
+    recorder_lock();
+    enum handle_kind kind = kind_at_lookup(function);
+    recorder_unlock();
+    return kind == UNKNOWN_HANDLE ? driver()->cuKernelGetName(&name, function) == CUDA_OK : kind == KERNEL_HANDLE;
+}
+
+static bool read_parameters(struct signature *signature, handle function, bool is_kernel) {
+    size_t count = 0;
+    /* Before CUDA 13.2, only a query that fails marks the end of the list. */
+    if ((is_kernel ? driver()->cuKernelGetParamCount : driver()->cuFuncGetParamCount)(function, &count) || count > MOST_PARAMETERS)
+        count = MOST_PARAMETERS;
     int result = CUDA_OK;
-    for (size_t offset, size; signature->count < MOST_PARAMETERS; signature->size = offset + size) {
-        if ((result = query(function, signature->count, &offset, &size))) break;
+    for (size_t offset, size; signature->count < count; signature->size = offset + size) {
+        result = (is_kernel ? driver()->cuKernelGetParamInfo : driver()->cuFuncGetParamInfo)(function, signature->count, &offset, &size);
+        if (result) break;
         signature->parameters[signature->count++] = (struct parameter){offset, size};
     }
-    return result == CUDA_OK || result == CUDA_INVALID_VALUE; /* which marks the end of the list */
+    return result == CUDA_OK || result == CUDA_INVALID_VALUE;
 }
 
 /* Takes over `signature`, and returns the one that is kept for this kernel. */
@@ -67,12 +82,10 @@ static const struct signature *find_signature(handle function) {
     if (signature || !function) return signature;
     if (!(signature = calloc(1, sizeof *signature + MOST_PARAMETERS * sizeof *signature->parameters))) return NULL;
 
-    /* The runtime passes a CUkernel where the API says CUfunction, and each has its own queries. */
     const char *name = NULL;
-    bool is_kernel = driver()->cuKernelGetName(&name, function) == CUDA_OK;
-    bool named = is_kernel || driver()->cuFuncGetName(&name, function) == CUDA_OK;
-    bool complete =
-        read_parameters(signature, function, is_kernel ? driver()->cuKernelGetParamInfo : driver()->cuFuncGetParamInfo);
+    bool is_kernel = is_kernel_handle(function);
+    bool named = (is_kernel ? driver()->cuKernelGetName : driver()->cuFuncGetName)(&name, function) == CUDA_OK;
+    bool complete = read_parameters(signature, function, is_kernel);
     int version = 0;
     if (!complete && driver()->cuDriverGetVersion(&version) == CUDA_OK && version < 12040) {
         report_unwatched("the arguments of launches, which need NVIDIA driver 550 or later");
@@ -159,9 +172,8 @@ bool describe_launch(struct launch *launch, const struct request *request) {
 void note_kernel_limits(const struct launch *launch, handle function) {
     if (!launch->kernel) return;
     struct limits found = {.kernel = launch->kernel};
-    const char *name;
     handle loaded = function;
-    if (driver()->cuKernelGetName(&name, function) != CUDA_OK || driver()->cuKernelGetFunction(&loaded, function) == CUDA_OK) {
+    if (!is_kernel_handle(function) || driver()->cuKernelGetFunction(&loaded, function) == CUDA_OK) {
         driver()->cuFuncGetAttribute(&found.threads_per_block, 0, loaded);
         driver()->cuFuncGetAttribute(&found.static_shared_bytes, 1, loaded);
         driver()->cuFuncGetAttribute(&found.registers, 4, loaded);

@@ -44,6 +44,8 @@ void forget_function_handles(void);
 
 /* modules.c: the name that the program looked this handle up by, or 0. Call it locked. */
 text_id name_at_lookup(handle function);
+/* modules.c: what the call that gave this handle makes. Call it locked. */
+enum handle_kind { UNKNOWN_HANDLE, FUNCTION_HANDLE, KERNEL_HANDLE } kind_at_lookup(handle function);
 /* modules.c: the architectures that its module was built for, as in "sm_80 compute_80", or 0. Call it locked. */
 text_id architectures_of(handle function);
 /* kernels.c, called locked. */

@@ -8,6 +8,7 @@ static bool guarding, tracing;
 __attribute__((constructor)) static void read_settings(void) { guarding = guard_asked(), tracing = numerics_asked(); }
 
 int forward_launch(struct call *call, struct launch *launch, const struct request *request, handle stream) {
+    load_fence(launch->device);
     if (!guarding && !tracing) return launch->result = FORWARD(0);
     struct checklist list;
     struct inspection *inspection = tracing ? inspect_before(request) : NULL;

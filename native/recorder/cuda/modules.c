@@ -16,6 +16,7 @@ struct origin {
     handle handle;
     struct module *module;
     text_id name;
+    enum handle_kind kind;
     struct origin *next;
 };
 
@@ -29,6 +30,8 @@ static struct module *module_of(handle any) {
 }
 
 text_id name_at_lookup(handle function) { return origin_of(function) ? origin_of(function)->name : 0; }
+
+enum handle_kind kind_at_lookup(handle function) { return origin_of(function) ? origin_of(function)->kind : UNKNOWN_HANDLE; }
 
 text_id architectures_of(handle function) { return module_of(function) ? module_of(function)->architectures : 0; }
 
@@ -72,7 +75,7 @@ uint64_t on_unload(struct call *call) {
 }
 
 /* For calls of the form (&derived, source, ...). With lazy loading, a wrong architecture shows up here. */
-static int derive(struct call *call, const char *name) {
+static int derive(struct call *call, const char *name, enum handle_kind kind) {
     handle source = ARG(handle, 1);
     recorder_lock();
     if (!name && name_at_lookup(source)) name = text_of(name_at_lookup(source));
@@ -83,9 +86,12 @@ static int derive(struct call *call, const char *name) {
 
     handle derived = *ARG(handle *, 0);
     recorder_lock();
-    struct origin found = {derived, module_of(source), intern(name), NULL}, *known = origin_of(derived), *origin;
-    bool is_new = !known || known->module != found.module || known->name != found.name;
-    if (is_new && found.module && (origin = malloc(sizeof *origin))) {
+    struct origin found = {derived, module_of(source), intern(name), kind, NULL}, *known = origin_of(derived), *origin;
+    /* Older runtimes load their modules through a private table. */
+    static struct module unseen_module;
+    if (!found.module) found.module = &unseen_module;
+    bool is_new = !known || known->module != found.module || known->name != found.name || known->kind != kind;
+    if (is_new && (origin = malloc(sizeof *origin))) {
         found.next = found.module->origins;
         *origin = found;
         map_put(&origins_by_handle, (uintptr_t)derived, found.module->origins = origin);
@@ -95,6 +101,8 @@ static int derive(struct call *call, const char *name) {
     return result;
 }
 
-uint64_t on_get_function(struct call *call) { return derive(call, ARG(const char *, 2)); }
+uint64_t on_get_function(struct call *call) { return derive(call, ARG(const char *, 2), FUNCTION_HANDLE); }
 
-uint64_t on_convert_handle(struct call *call) { return derive(call, NULL); }
+uint64_t on_get_kernel(struct call *call) { return derive(call, ARG(const char *, 2), KERNEL_HANDLE); }
+
+uint64_t on_convert_handle(struct call *call) { return derive(call, NULL, FUNCTION_HANDLE); }

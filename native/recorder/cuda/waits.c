@@ -45,18 +45,23 @@ static int wait_for(struct call *call, struct mark mark) {
 void launch_accepted(const struct launch *launch, handle stream) {
     static _Atomic int blocking = -1;
     ledger_launch_accepted(launch);
-    remember_for_exit(launch->device);
+    note_launch_to_fence(launch, stream);
     if (blocking < 0) blocking = getenv("CUDA_LAUNCH_BLOCKING") && atoi(getenv("CUDA_LAUNCH_BLOCKING"));
     if (blocking && !launch->graph) reached((struct mark){launch->device, launch->stream, launch->number});
     watch_for_hang(launch, stream);
 }
 
-uint64_t on_stream_wait(struct call *call) {
-    return wait_for(call, mark_now(stream_key(stream_of(call, ARG(handle, 0)))));
+static int wait_for_stream(struct call *call, handle stream) {
+    fence_before_wait(stream);
+    return wait_for(call, mark_now(stream_key(stream)));
 }
 
+uint64_t on_stream_wait(struct call *call) { return wait_for_stream(call, stream_of(call, ARG(handle, 0))); }
+
+uint64_t on_stream_query(struct call *call) { return wait_for(call, mark_now(stream_key(stream_of(call, ARG(handle, 0))))); }
+
 uint64_t on_copy_to_host(struct call *call) {
-    return call->words[2] ? wait_for(call, mark_now(stream_key(stream_of(call, NULL)))) : FORWARD(0);
+    return call->words[2] ? wait_for_stream(call, stream_of(call, NULL)) : FORWARD(0);
 }
 
 uint64_t on_context_wait(struct call *call) {

@@ -86,7 +86,7 @@ static void choose(struct binding *binding) {
             binding->handler = on_any_call, binding->variant = hooks[i].result_at << 8 | i;
 }
 
-static const struct interface opencl = {"cl", choose, 0};
+static const struct interface opencl = {"cl", .choose = choose};
 INTERFACE(opencl);
 
 #define PLAIN(name, handler, result_at) EXPORTED(opencl, name)

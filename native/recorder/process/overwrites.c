@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "process/journal.h"
+#include "process/overwrites.h"
 
 HIDES(open)
 HIDES(open64)
@@ -65,10 +66,13 @@ EXPORT int openat64(int folder, const char *path, int flags, ...) { OPEN_BODY(op
 EXPORT int creat(const char *path, mode_t mode) { return opened(NEXT(creat)(path, mode), O_TRUNC); }
 EXPORT int creat64(const char *path, mode_t mode) { return opened(NEXT(creat64)(path, mode), O_TRUNC); }
 
-static FILE *stream_opened(FILE *stream, const char *mode) {
+FILE *(*open_in_place_of_file)(const char *path);
+
+static FILE *stream_opened(FILE *stream, const char *path, const char *mode) {
+    if (!stream && mode[0] == 'w' && open_in_place_of_file) return open_in_place_of_file(path);
     if (stream && mode[0] == 'w') note_overwrite(fileno(stream));
     return stream;
 }
 
-EXPORT FILE *fopen(const char *path, const char *mode) { return stream_opened(NEXT(fopen)(path, mode), mode); }
-EXPORT FILE *fopen64(const char *path, const char *mode) { return stream_opened(NEXT(fopen64)(path, mode), mode); }
+EXPORT FILE *fopen(const char *path, const char *mode) { return stream_opened(NEXT(fopen)(path, mode), path, mode); }
+EXPORT FILE *fopen64(const char *path, const char *mode) { return stream_opened(NEXT(fopen64)(path, mode), path, mode); }

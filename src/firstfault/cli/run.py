@@ -25,7 +25,7 @@ _CAPTURE = "Save this kernel's inputs before each launch, and keep the one that 
 _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made them."
 _AGAINST = "Check each PyTorch operator's result against the CPU's."
 _HANG_AFTER = "When the device has finished nothing for S seconds, end the kernel and say where it was stuck."
-_NO_DUMP = "Let the program see a CUDA error and catch it. The verdict then lists suspects. The default under MPS."
+_NO_DUMP = "Take no GPU core dump of a CUDA fault. The verdict then lists suspects. The default under MPS."
 _SUMMARY = "Run a program once, and say what went wrong first."
 _EXAMPLES = examples(
     ("Find a crash's kernel, line and cause", "run -- python train.py"),

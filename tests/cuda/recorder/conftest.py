@@ -17,6 +17,15 @@ def driver_folder(tmp_path_factory):
     folder.mkdir()
     link = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcuda.so.1"]
     subprocess.run(["cc", *link, HERE / "fake_driver.c", "-o", folder / "libcuda.so.1"], check=True)
+    stubs = {
+        "libcudadebugger.so.1": "int InitializeInjection(void) { return 1; }",
+        "libcupti.so": """#include <dlfcn.h>
+            void attach(void) { ((int (*)(void))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetExportTable"))(); }""",
+    }
+    for name, source in stubs.items():
+        subprocess.run(
+            ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / name], input=source.encode(), check=True
+        )
     shutil.copy(HERE / "driver_program.py", folder)
     return folder
 

@@ -1,9 +1,13 @@
 /* A stand-in for libcuda.so.1, so that the hooks can be tested with no GPU.
- * Every kernel takes (pointer, int). One named "crash" faults, and one named "spin" never finishes. */
+ * Every kernel takes (pointer, int). One named "crash" faults, "store" does so as it exits, "check" fails an
+ * assertion, and "spin" never finishes. With FAKE_DUMP set it dumps as the real driver was seen to. */
+#include <dlfcn.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef uint64_t word;
 enum { MEMORY = 1 << 30 };
@@ -22,7 +26,7 @@ struct graph {
     struct node nodes[8];
 };
 
-static int faulted, sticky, stuck;
+static int faulted, unnoticed, sticky, stuck, profiled;
 static struct graph *capture;
 static word next_address = 0x7000000000, used;
 
@@ -53,14 +57,19 @@ static int compiler_is_gone;
 static void unload_compiler(void) { compiler_is_gone = 1; }
 int cuModuleLoadData(void **module, const char *ptx) {
     if (compiler_is_gone) abort();
-    if (strstr(ptx, "firstfault_last") && getenv("FAKE_TELLS_OF_LOADS")) puts("loaded the empty kernel");
+    if (strstr(ptx, "firstfault_fence") && getenv("FAKE_TELLS_OF_LOADS")) puts("loaded the fence");
     return atexit(unload_compiler), *module = strdup(ptx), 0;
 }
 int cuModuleGetFunction(char **function, const char *module, const char *name) {
     return strstr(module, "sm_120") ? 209 : (*function = strdup(name), 0);
 }
+int cuKernelGetName(const char **name, void *kernel) {
+    if (getenv("CUDA_LOG_FILE")) puts("[CUDA][E] Returning 400 (CUDA_ERROR_INVALID_HANDLE) from cuKernelGetName");
+    return 400;
+}
 int cuFuncGetName(const char **name, const char *function) { return *name = function, 0; }
 int cuFuncGetParamInfo(void *function, size_t index, size_t *offset, size_t *size) {
+    if (index > 1 && getenv("CUDA_LOG_FILE")) puts("[CUDA][E] Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuFuncGetParamInfo");
     return index > 1 ? 1 : (*offset = index * 8, *size = index ? 4 : 8, 0);
 }
 int cuFuncGetAttribute(int *value, int which, const char *function) {
@@ -68,8 +77,40 @@ int cuFuncGetAttribute(int *value, int which, const char *function) {
     return *value = which == 0 ? (hungry ? 512 : 1024) : which == 4 ? (hungry ? 128 : 32) : which == 8 ? 49152 : 0, 0;
 }
 
+static int dumps(void) { return getenv("FAKE_DUMP") && getenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION"); }
+
+/* A dump that succeeds aborts the program, and one begun under a profiler never ends. */
+static void dump(void) {
+    if (!dlsym(dlopen("libcudadebugger.so.1", RTLD_NOW), "InitializeInjection")) return;
+    while (profiled) pause();
+    char path[4096], chunk[1000], *pattern = getenv("CUDA_COREDUMP_FILE");
+    snprintf(path, sizeof path, "%.*s%d.core", (int)(strchr(pattern, '%') - pattern), pattern, getpid());
+    FILE *from = fopen(getenv("FAKE_DUMP"), "rb"), *to = from ? fopen(path, "wb") : NULL;
+    size_t size = 1;
+    while (to && (size = fread(chunk, 1, sizeof chunk, from)) && fwrite(chunk, size, 1, to)) {
+    }
+    if (to) fclose(to);
+    if (!size) abort();
+}
+
+static void print(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vfprintf(stderr, format, values);
+    va_end(values);
+}
+
+int cuGetExportTable(void) { return profiled = 1, 0; }
+
 static void execute(const char *function) {
-    faulted |= !strcmp(function, "crash");
+    if (faulted) return;
+    if (getenv("FAKE_TELLS_OF_LAUNCHES")) puts(function);
+    if (unnoticed || !strcmp(function, "crash")) faulted = 700;
+    if (!strcmp(function, "store")) *(dumps() ? &unnoticed : &faulted) = 700;
+    if (!strcmp(function, "check")) {
+        print("rows.cu:3: check: block: [0,0,0], thread: [0,0,0"), print("] Assertion `%s", "row < rows"), print("` failed.\n");
+        faulted = dumps() ? 719 : 710;
+    }
     stuck |= !strcmp(function, "spin");
 }
 
@@ -88,7 +129,15 @@ int cuStreamWriteValue64_v2(void *stream, word *address, word value, unsigned fl
     if (!stuck) *address = value;
     return 0;
 }
-int cuCtxSynchronize(void) { return sticky = faulted ? 700 : 0; }
+int cuCtxSynchronize(void) {
+    if (faulted && !sticky && dumps()) dump();
+    return sticky = faulted;
+}
+int cuStreamCreate(void **stream, unsigned flags) { return *stream = &stuck, 0; }
+int cuStreamSynchronize(void *stream) { return cuCtxSynchronize(); }
+int cuStreamQuery(void *stream) { return stuck ? 600 : cuCtxSynchronize(); }
+int cuEventSynchronize(void *event) { return cuCtxSynchronize(); }
+int cuMemcpyDtoH_v2(void *host, word device, size_t size) { return cuCtxSynchronize(); }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) { return capture = calloc(1, sizeof *capture), 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = capture != NULL, 0; }

@@ -47,7 +47,7 @@ def test_a_rejected_copy_that_ends_the_program_is_named(watch_script):
     assert "cuMemcpyHtoD" in verdict["summary"]
 
 
-def test_the_last_kernel_is_loaded_before_the_drivers_compiler_is_torn_down(watch_script, tmp_path):
+def test_the_fence_is_loaded_before_the_drivers_compiler_is_torn_down(watch_script, tmp_path):
     verdict = watch_script("launch(kernel('first')); launch(kernel('second'))", env={"FAKE_TELLS_OF_LOADS": "1"})
     assert (verdict["outcome"], verdict["exit_status"]) == ("clean", 0)
-    assert (tmp_path / "run" / "output.log").read_text() == "loaded the empty kernel\n"
+    assert (tmp_path / "run" / "output.log").read_text() == "loaded the fence\n"

@@ -38,7 +38,6 @@ struct host_node {
 #define CAPTURE_FUNCTIONS(each)                                                               \
     each(cuCtxGetId, handle, uint64_t *)                                                      \
     each(cuCtxGetLimit, size_t *, int)                                                        \
-    each(cuStreamQuery, handle)                                                               \
     each(cuMemcpyAsync, device_pointer, device_pointer, size_t, handle)                       \
     each(cuMemcpy3DAsync_v2, const struct copy_3d *, handle)                                  \
     each(cuMemsetD2D8Async, device_pointer, size_t, unsigned char, size_t, size_t, handle)    \

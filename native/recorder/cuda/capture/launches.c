@@ -21,10 +21,11 @@ int launch_and_wait(const struct pending *pending, int *ending) {
     int result = *ending = as_usual(pending->call);
     if (result) return result;
     uint64_t start = now(), waited;
-    while ((*ending = more_driver()->cuStreamQuery(pending->stream), waited = now() - start), *ending == CUDA_NOT_READY) {
+    while ((*ending = driver()->cuStreamQuery(pending->stream), waited = now() - start), *ending == CUDA_NOT_READY) {
         if (waited > PATIENCE && running && !running->number) save_snapshot(running, CAPTURE_RUNNING);
         if (waited > 1000000) usleep(200);
     }
+    if (!*ending) *ending = fence_after_wait(false);
     if (!*ending) capture_timed(&pending->launch, waited);
     return result;
 }

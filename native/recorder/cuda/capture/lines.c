@@ -38,7 +38,7 @@ static void choose(struct binding *binding) {
     if (!strcmp(binding->name, "nvrtcCompileProgram") && getenv("FIRSTFAULT_LINE_INFO")) binding->handler = on_compile;
 }
 
-static const struct interface nvrtc = {"nv", choose, 0};
+static const struct interface nvrtc = {"nv", .choose = choose};
 INTERFACE(nvrtc);
 
 /* For code that is linked to NVRTC. A process may hold two versions of it, and the caller's own is the one it means. */

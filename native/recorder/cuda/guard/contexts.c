@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "cuda/dumps.h"
 #include "cuda/guard/state.h"
 #include "process/asked.h"
 

@@ -7,14 +7,18 @@ from pathlib import Path
 from firstfault.storage.private import make_private_folder, write_private
 from firstfault.watch.settings import Arming, Settings
 
-DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/failures.c expects
+DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/dumps.c expects
 WHY_NO_DUMPS = "dumps-off.txt"
 
 _CUPY_HOOK = Path(__file__).with_name("guards") / "cupy_hook.py"
 _DRIVER_VERSION = Path("/proc/driver/nvidia/version")
-_DEVICE_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
-_FIRST_WITH_FLAGS, _FIRST_WITH_CONSTANT_FLAG = 555, 575
-_SMALL_DUMP = "skip_global_memory,skip_shared_memory,skip_local_memory,skip_nonrelocated_elf_images"
+# No such folder exists: only a dump that the recorder takes over leaves the program alive.
+_THROUGH_RECORDER = "through-recorder"
+_FIRST_WITH_FLAGS = 555
+# Without the last flag, a device assert cuts the dump short. A driver passes over flags that it doesn't know.
+_SMALL_DUMP = (
+    "skip_global_memory,skip_shared_memory,skip_local_memory,skip_nonrelocated_elf_images,skip_constbank_memory"
+)
 
 
 def arm(settings: Settings, folder: Path, environment: Mapping[str, str]) -> Arming:
@@ -38,7 +42,8 @@ def why_no_dumps(settings: Settings, folder: Path, environment: Mapping[str, str
         return "MPS is running, where one client's dump would end every other client"
     if environment.get("CUDA_INJECTION64_PATH"):
         return "CUDA_INJECTION64_PATH is set, which turns them off"
-    if environment.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1":
+    is_outer_runs = _THROUGH_RECORDER in environment.get("CUDA_COREDUMP_FILE", "")
+    if environment.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1" and not is_outer_runs:
         return "you have set them up yourself; give yours to `firstfault explain`"
     if "%" in str(folder):
         return "the run folder's path holds a %, which the driver would expand"
@@ -46,19 +51,17 @@ def why_no_dumps(settings: Settings, folder: Path, environment: Mapping[str, str
 
 
 def _dump_variables(dumps: Path, *, on_request: bool) -> dict[str, str]:
-    variables = {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1", "CUDA_COREDUMP_FILE": f"{dumps}/%p.core"}
-    branch = _driver_branch()
-    if branch is None or branch >= _FIRST_WITH_CONSTANT_FLAG:
-        # Without the last flag, a device assert cuts the dump short. Never add skip_abort: it swallows the fault.
-        variables["CUDA_COREDUMP_GENERATION_FLAGS"] = f"{_SMALL_DUMP},skip_constbank_memory"
-    elif branch >= _FIRST_WITH_FLAGS:
-        variables["CUDA_COREDUMP_GENERATION_FLAGS"] = _SMALL_DUMP
-    else:
+    variables = {
+        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
+        "CUDA_COREDUMP_FILE": f"{dumps}/{_THROUGH_RECORDER}/%p.core",
+        "CUDA_COREDUMP_GENERATION_FLAGS": _SMALL_DUMP,
+    }
+    # A container's libcuda can be newer than the kernel's module, so an old module needs both spellings.
+    if (_driver_branch() or 0) < _FIRST_WITH_FLAGS:
         variables["CUDA_ENABLE_LIGHTWEIGHT_COREDUMP"] = "1"
     if on_request:
         variables |= {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_PIPE": f"{dumps}/%p.pipe"}
-    if any(device.exists() for device in _DEVICE_FILES):
-        variables["PYTHONFAULTHANDLER"] = "1"  # the abort then prints the stack that the exception would have
+        variables["PYTHONFAULTHANDLER"] = "1"  # ending a stuck program then prints its Python stack
     return variables
 
 

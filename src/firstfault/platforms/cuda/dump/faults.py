@@ -82,6 +82,7 @@ def _after_exit(core: Core, sm: int, is_valid: IsValid | None) -> DumpDiagnosis:
     device = core.device(device_row)
     pc = core.sms.value(sm, "error_pc") if core.sms.value(sm, "has_error_pc") else None
     grids = [core.grid(int(row)) for row in np.flatnonzero(core.device_of_grid == device_row)]
+    grids = [grid for grid in grids if not Place(core, device, grid, grid.entry).is_recorders]
     if kernel := Place(core, device, None, pc).kernel:
         grids = [grid for grid in grids if grid.entry == kernel.start]
     place = Place(core, device, grids[0] if len(grids) == 1 else None, pc)

@@ -37,7 +37,9 @@ class _Running:
 
 def diagnose_hang(core: Core) -> DumpDiagnosis | None:
     """None if nothing was running."""
-    running = sorted(_running_grids(core), key=lambda each: each.suspicion)
+    running = sorted(
+        (each for each in _running_grids(core) if not each.start.is_recorders), key=lambda each: each.suspicion
+    )
     if not running:
         return None
     stuck, others = running[0], running[1:]

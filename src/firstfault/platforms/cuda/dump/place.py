@@ -50,6 +50,11 @@ class Place:
         return short_name(self.kernel.symbol) if self.kernel else "a kernel"
 
     @property
+    def is_recorders(self) -> bool:
+        """Whether the kernel is one that the recorder launched: a fence, or a check of guards."""
+        return self.name.startswith("firstfault_")
+
+    @property
     def offset(self) -> int:
         """Within the function's section."""
         return self.pc - self.function.section_start if self.function and self.pc is not None else -1

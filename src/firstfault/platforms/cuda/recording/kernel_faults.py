@@ -17,7 +17,6 @@ if TYPE_CHECKING:  # the dump reader needs NumPy, which a clean run must not wai
     from firstfault.platforms.cuda.dump import DumpDiagnosis
 
 _UNFINISHED = "not known to have finished"
-_ABORTED = "the driver ended the program after writing its dump, so it never saw the error; --no-dump lets it"
 
 
 def kernel_fault(process: Process) -> Findings:
@@ -30,7 +29,7 @@ def kernel_fault(process: Process) -> Findings:
         findings.events.append(_from_error(process, min(sticky, key=lambda row: (row.own, row.time))))
     elif process.hang:
         findings.events.append(_from_hang(process, process.hang))
-    elif process.dump or (process.aborted_at and "libcudadebugger" in process.memory_map):
+    elif process.dump or (process.dump_began_at and "libcudadebugger" in process.memory_map):
         findings.events.append(_from_unusable_dump(process))
     if findings.events and not process.dump:
         findings.not_checked.append(f"the instruction and its line, which need a GPU dump ({process.why_no_dump})")
@@ -46,9 +45,13 @@ def _from_dump(process: Process, path: Path, findings: Findings) -> Event | None
     except DamagedDump as damage:
         findings.gaps.append(str(damage))
         return None
-    findings.not_checked += dump.not_checked
     event, hang = dump.event, process.hang
-    if time := hang.time if hang else process.aborted_at:
+    if event.fault.cause is Cause.DEVICE_HANG and not hang:
+        # Drivers before 555 keep no trace of a fault whose warps have exited, so only bystanders are in the dump.
+        findings.not_checked.append("the instruction and its line: the GPU dump holds no exception")
+        return None
+    findings.not_checked += dump.not_checked
+    if time := hang.time if hang else process.dump_began_at:
         event.time = time / 1e9
     if runs := _matching_runs(process, dump):
         place_shared(event, process, runs)
@@ -60,8 +63,6 @@ def _from_dump(process: Process, path: Path, findings: Findings) -> Event | None
         event.fault.summary = f"{short_name(dump.symbol or 'a kernel')} was stuck: {_stalled(hang)}"
         event.fault.certainty = Certainty.OBSERVED
         event.evidence.append(Note("--hang-after took a dump, which ended the kernel and the program", "aborted"))
-    else:
-        event.evidence.append(Note(_ABORTED, "aborted"))
     return event
 
 
@@ -141,7 +142,7 @@ def _from_unusable_dump(process: Process) -> Event:
     fault = Fault(cause=Cause.UNKNOWN_DEVICE_ERROR, summary="", certainty=Certainty.INFERRED)
     launches = process.recording.launches
     # The process stops at the fault, so its last launch is the nearest time that is known.
-    time = process.aborted_at or (launches[-1].time if launches else None)
+    time = process.dump_began_at or (launches[-1].time if launches else None)
     note = Note("the driver begins a dump only when a kernel has faulted", "dump", Certainty.INFERRED)
     event = Event(fault=fault, time=time and time / 1e9, evidence=[note])
     # The wait for the last launch can succeed although it faulted.

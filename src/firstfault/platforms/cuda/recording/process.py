@@ -41,6 +41,7 @@ class Hang(Struct):
 
 class _Ending(Struct):
     time: int
+    declined: int = 0
 
 
 class KernelRun(Struct, frozen=True):
@@ -75,16 +76,24 @@ class Process:
     @cached_property
     def why_no_dump(self) -> str:
         note = self.run.path / WHY_NO_DUMPS
-        return f"dumps were off: {note.read_text(errors='replace')}" if note.exists() else "the driver wrote none"
+        if note.exists():
+            return f"dumps were off: {note.read_text(errors='replace')}"
+        if any(row.declined for row in self._endings):
+            return "the driver can't write one once a profiler has attached"
+        return "the driver wrote none"
+
+    @cached_property
+    def _endings(self) -> list[_Ending]:
+        return list(self.recording.rows("cuda-ending", _Ending))
 
     @cached_property
     def hang(self) -> Hang | None:
         return next(iter(self.recording.rows("cuda-hang", Hang)), None)
 
     @cached_property
-    def aborted_at(self) -> int | None:
-        """When the dump began, if the process lived to finish it."""
-        return next((row.time for row in self.recording.rows("cuda-ending", _Ending)), None)
+    def dump_began_at(self) -> int | None:
+        """When the driver set out to write a dump, which it does as soon as it notices a fault."""
+        return next((row.time for row in self._endings), None)
 
     @cached_property
     def memory_map(self) -> str:
