@@ -58,9 +58,6 @@ def run(
 
     The verdict goes to standard error. The exit status is the program's own, or 1 for a fault in a program that
     exited 0.
-
-    Plain `run` changes the program in one way: when a CUDA kernel faults, the program aborts so that the driver can
-    write a core dump, and never sees the error. Its Python stack is printed. --no-dump avoids that.
     """
     if sys.platform != "linux":
         raise InputError("`run` works only on Linux", fix="save the program's output and give it to `explain`")

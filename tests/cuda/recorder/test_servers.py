@@ -84,7 +84,7 @@ def test_the_folder_of_a_wrapper_killed_with_sigkill_still_explains(server, tmp_
 def test_a_rank_that_is_killed_while_it_dumps_is_still_the_cause(watch_script):
     verdict = watch_script("""
         launch(kernel("gather"))
-        with open(os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid())), "wb") as dump:
+        with open(os.environ["FIRSTFAULT_RUN"] + "/dumps/%d.core" % os.getpid(), "wb") as dump:
             dump.write(b"\\x7fELF")
         os.kill(os.getpid(), 9)
     """)
