@@ -64,7 +64,9 @@ class Bystander:
             with suppress(OSError):
                 self._seen.update(int(word) for word in self._ask().split() if word.isdigit())
         if not self._seen[number]:
-            return False
+            # A stop and a SIGCONT discard each other while pending, so the later one may be all that the shell got.
+            opposites = STOPS if number == signal.SIGCONT else {signal.SIGCONT} if number in STOPS else set()
+            return any(self._seen[other] for other in opposites)
         if number < signal.SIGRTMIN:  # repeats of a real-time signal queue up for us, and merge in the shell
             self._seen[number] -= 1
         return True
@@ -138,11 +140,12 @@ class CommandLineForwarder(Forwarder):
         self._ignored = ignored_at_start()
         self._closing = False
         self._waiter: threading.Thread | None = None
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        with suppress(OSError):  # without a function to call, Python starts it by vfork, which is quicker
+            self._bystander = Bystander(_CATCHABLE, self._reset_signals if self._ignored or self._mask else None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, it would discard the exit status
         self.prepare_child = self._restore_signals
-        with suppress(OSError):
-            self._bystander = Bystander(_CATCHABLE, self._reset_signals)
 
     def start(self) -> None:
         self._waiter = in_background(self._wait)

@@ -12,7 +12,6 @@ import termios
 import threading
 from contextlib import suppress
 
-from firstfault.watch.readers import is_being_read
 from firstfault.watch.threads import in_background
 
 _OUTPUT_FLAGS, _LOCAL_FLAGS, _CHARACTERS = 1, 3, 6
@@ -93,6 +92,8 @@ class StandIn:
                     pause = _FIRST_PAUSE_SECONDS
 
     def _wants_keys(self) -> bool:
+        from firstfault.watch.readers import is_being_read
+
         self.follow()
         known = is_being_read(self.name)
         return not self._modes[_LOCAL_FLAGS] & termios.ICANON if known is None else known
