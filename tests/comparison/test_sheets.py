@@ -51,6 +51,7 @@ OTHERS = {
     "one column of colours": "colour\n#ff0000\n#00ff00\n",
     "comments": "# seed 17\nx,y\n1.5,2.5\n# restarted at 4\n3.5,4.5\n# checksum 99\n",
     "title": "Results of run 7,,\nx,y,z\n" + BODY,
+    "ragged levels": ",A,A\n,u,v,spare\n0,1.5,2.5\n1,3.5,4.5\n",
     "units": "x,y,z\nm,s,kg\n" + BODY,
     "size first": "2,3\n" + BODY,
     "lines inside a cell": 'note,x\n"one\n# two 2\n\nthree",1.5\nfour,2.5\n',

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 
 from firstfault.comparison.content import Text
 from firstfault.comparison.text.layout import find_layout, numbers_in, usual_length
@@ -92,7 +92,7 @@ def read_sheet(text: Text, width: int | None = None) -> Sheet | None:
 def _sheet(text: Text, separator: str, decimal: str, rows: list[Row]) -> Sheet:
     layout = find_layout(rows, decimal)
     lead, data, levels = rows[: layout.start], rows[layout.start :], [rows[at] for at in layout.header]
-    names = [" ".join(filter(None, map(str.strip, parts))) for parts in zip(*levels, strict=False)] or None
+    names = [" ".join(filter(None, map(str.strip, parts))) for parts in zip_longest(*levels, fillvalue="")] or None
     # A footer, or a row that is too long, adds no column.
     length = usual_length(data or rows)
     shaping = [row for row in data if len(row) <= length]
