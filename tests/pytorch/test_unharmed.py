@@ -46,6 +46,7 @@ def test_a_device_fault_ends_the_checks_and_is_no_failure_of_ours(server, mode):
         ("skips_and_leaves", Outcome.FAULT),
         ("skips_at_a_fixed_scale", Outcome.FAULT),
         ("one_of_two_skips", Outcome.FAULT),
+        ("sharded_scaler_skips", Outcome.FAULT),
         ("skips_a_short_run", Outcome.INCONCLUSIVE),
         ("skips_at_the_end", Outcome.INCONCLUSIVE),
     ],

@@ -193,3 +193,13 @@ def whose_work(_):
     train(model, lambda step: model(noise(6, 4)).square().mean(), steps=2)
     sys.setprofile(None)
     assert seen == {(True, True), (False, False)}, seen
+
+
+def sharded_scaler_skips(bad):
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    model, scaler = perceptron(), ShardedGradScaler(DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(16):
+        _scaled_step(model, optimizer, scaler, bad)

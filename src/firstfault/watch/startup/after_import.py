@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def call(name: str, start: Callable[[], None]) -> None:
-    """Call `start` once the top-level module `name` has been executed."""
+    """Call `start` once the module `name` has been executed."""
     if name in sys.modules:
         start()
     else:

@@ -11,7 +11,7 @@ from typing import Any
 
 import cupy
 
-from .frames import as_line, current_spot
+from .frames import as_line, current_spot, hide_frame
 from .journal import Journal
 from .launches import MOST_BYTES_COPIED, effect
 from .record import How, Kind, Origin, Sighting, Sink, Site, Values
@@ -25,7 +25,11 @@ def start() -> None:
     # The classes are native and cannot be changed, so subclasses take their names.
     class RawKernel(cupy.RawKernel):  # type: ignore[misc]
         def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> Any:
-            return launches.watch(super().__call__, self.name, grid, block, args, options)
+            try:
+                return launches.watch(super().__call__, self.name, grid, block, args, options)
+            except BaseException as error:
+                hide_frame(error)
+                raise
 
     class ModuleKernel:
         """What a RawModule gives is made natively, and can only be wrapped."""
@@ -36,7 +40,11 @@ def start() -> None:
             vars(self)["_kernel"] = kernel
 
         def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> Any:
-            return launches.watch(self._kernel, self._kernel.name, grid, block, args, options)
+            try:
+                return launches.watch(self._kernel, self._kernel.name, grid, block, args, options)
+            except BaseException as error:
+                hide_frame(error)
+                raise
 
         def __getattr__(self, name: str) -> Any:
             return getattr(self._kernel, name)

@@ -82,9 +82,9 @@ def caller() -> FrameType | None:
 
 
 def hide_frame(error: BaseException) -> None:
-    """Take the wrapper that caught the program's exception out of its traceback. Follow it with a bare `raise`."""
-    if error.__traceback__ is not None:
-        error.__traceback__ = error.__traceback__.tb_next
+    """Take our wrappers out of the traceback of the program's exception. Follow it with a bare `raise`."""
+    while (entry := error.__traceback__) and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        error.__traceback__ = entry.tb_next
 
 
 def owner_of(frame: FrameType | None) -> Owner:

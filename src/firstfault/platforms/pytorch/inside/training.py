@@ -1,5 +1,6 @@
 """Follows a training loop from outside: its losses, its optimizer steps, and which step it is in."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from .frames import caller
 from .journal import Journal
 from .shield import precede, shielded, unobserved
 from .values import stored
+
+_SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler"
 
 
 class Listener:
@@ -69,9 +72,15 @@ class Training:
         precede(Optimizer, "add_param_group", hook(self._made_optimizer))
         register_optimizer_step_pre_hook(hook(self._before_step))
         register_optimizer_step_post_hook(hook(self._after_step))
-        scaler: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-        precede(scaler, "scale", hook(self._before_scale))
-        precede(scaler, "update", hook(self._before_update), then=hook(self._after_update))
+
+        def watch(scaler: Any) -> None:
+            precede(scaler, "scale", hook(self._before_scale))
+            precede(scaler, "update", hook(self._before_update), then=hook(self._after_update))
+
+        watch(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler)
+        # FSDP's scaler replaces both methods, and does not call the base class's.
+        after_import = sys.modules["_firstfault_after_import"].call
+        after_import(_SHARDED_SCALER, hook(lambda: watch(sys.modules[_SHARDED_SCALER].ShardedGradScaler)))
 
     def finish(self) -> None:
         self._tell("finish")
