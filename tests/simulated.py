@@ -37,6 +37,7 @@ def simulate(program, seed, *, vary=(), tests=(), trials=None, width=1):
     design = Design(command=["pytest" if tests else "program"], vary=list(vary), cwd=".")
     place = Pretended(program, seed, list(tests), width)
     lab = Lab(place, trials=[], file=lambda trial: None, progress=Quiet(), deadline=math.inf, seed=seed + 1)
+    lab.patience = math.inf
     study = Study(lab, design)
     study.run(trials)
     return study

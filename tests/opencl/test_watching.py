@@ -72,6 +72,13 @@ def test_a_crash_that_leaves_no_record_lists_suspects_and_blames_none(watched):
     assert [line.split(", ")[:2] for line in verdict.evidence[0].lines] == [["launch 2", "put"]]
 
 
+@pytest.mark.parametrize(("settings", "is_off"), [({}, False), ({"guard": True}, False), ({"capture": "put"}, True)])
+def test_only_a_capture_turns_off_pyopencls_cache(watched, monkeypatch, settings, is_off):
+    monkeypatch.delenv("PYOPENCL_NO_CACHE", raising=False)
+    _, output = watched(["sh", "-c", "echo $PYOPENCL_NO_CACHE"], **settings)
+    assert (output.strip() == "1") == is_off
+
+
 def test_a_stuck_kernel_is_named_and_ended(watched):
     watched("hang", "innocent")  # fills PoCL's cache, since compiling a kernel counts as running it
     fault = watched("hang", hang_after=3)[0].fault

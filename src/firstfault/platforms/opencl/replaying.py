@@ -5,6 +5,7 @@ from pathlib import Path
 from firstfault.capsules.format import Capsule
 from firstfault.model.event import Findings
 from firstfault.model.fault import Fault
+from firstfault.platforms.opencl.arming import BUILD_FROM_SOURCE
 from firstfault.platforms.opencl.replay import oclgrind
 from firstfault.platforms.opencl.replay.packing import pack
 from firstfault.platforms.opencl.replay.running import replay
@@ -14,8 +15,8 @@ __all__ = ["capture_variables", "check", "name", "pack", "replay", "symbol_of"]
 
 
 def capture_variables(scratch: Path) -> dict[str, str]:
-    """None are needed: the checker compiles the source itself, with its lines."""
-    return {}
+    """Have kernels built from source, which the checker needs."""
+    return dict(BUILD_FROM_SOURCE)
 
 
 def symbol_of(recording: Recording, fault: Fault) -> str | None:
