@@ -109,7 +109,8 @@ def _add_isolated_pythons(run: SavedRun, tree: Tree, findings: Findings) -> None
                 findings.next_steps.append(Step(f"Start Python without {flags}."))
             elif text not in findings.not_checked:
                 findings.not_checked.append(text)
-                findings.warnings += [Note(text)] if is_the_job else []
+                # Without site-packages, it is hardly a PyTorch program.
+                findings.warnings += [Note(text)] if is_the_job and "-S" not in command.flags else []
 
 
 def _candidates(run: SavedRun, tree: Tree) -> list[Entry]:

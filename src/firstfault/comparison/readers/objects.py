@@ -36,6 +36,9 @@ def _leaves(value: Any, path: tuple[str, ...], what: str) -> Iterator[tuple[str,
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, (*path, str(key)), what)
+    elif isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):  # numpy.ma's
+        yield ".".join(path), np.where(mask, np.zeros((), value.dtype), np.asarray(value))
+        yield ".".join((*path, "mask")), mask
     else:
         yield ".".join(path), value
 
