@@ -225,7 +225,7 @@ static bool prepare(struct place *place, enum purpose purpose) {
 static bool is_ready(const struct place *place, enum purpose purpose) {
     char lower[PATH_MAX];
     struct stat status;
-    if (place->side == SHARED || purpose == READ) return true;
+    if (place->side == SHARED || purpose <= ASK) return true;
     if (purpose == LIST && place->side == UPPER) return !lower_of(place->real, lower);
     if (purpose == LIST && !strcmp(place->name, place->real)) return true;
     if (!stat_real(place->real, &status))
@@ -264,6 +264,8 @@ bool find(struct place *place, int at, const char *path, bool follow, enum purpo
         sigprocmask(SIG_SETMASK, &before, NULL);
         if (!ok) return fail(error);
     }
+    char lower[PATH_MAX];
+    if (purpose == ASK && place->side == UPPER && lower_of(place->real, lower)) strcpy(place->real, lower);
     errno = program_errno;
     return path[strlen(path) - 1] != '/' || join(place->real, place->real, "/", "");
 }

@@ -31,6 +31,7 @@
 
 enum purpose {
     READ,
+    ASK,      /* for permission, which a folder of the layer would give more freely than the real one */
     LIST,     /* read, and it may be a folder whose entries are wanted */
     WRITE,    /* change an existing file's contents */
     CREATE,   /* the same, and it may be new */

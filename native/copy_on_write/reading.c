@@ -33,7 +33,7 @@ EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct stat
 
 EXPORT int faccessat(int at, const char *path, int mode, int flags) {
     if (!path || !*path) return NEXT(faccessat)(at, path, mode, flags);
-    FIND(at, path, FOLLOWS(flags), READ, -1);
+    FIND(at, path, FOLLOWS(flags), ASK, -1);
     return NEXT(faccessat)(AT_FDCWD, place.real, mode, flags);
 }
 EXPORT int access(const char *path, int mode) { return faccessat(AT_FDCWD, path, mode, 0); }

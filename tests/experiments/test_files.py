@@ -244,3 +244,16 @@ def test_a_saved_command_is_shown_as_text_before_it_runs(capsys):
     diagnose(from_run="theirs", trials=1, progress=True)
     said = capsys.readouterr().err
     assert "\x1b" not in said and r"sh -c 'exit 3 # \x1b[2K\rhidden'" in said.partition("watching one run")[0]
+
+
+def test_other_mounts_are_covered_too(tmp_path):
+    script = f"""
+        mkdir "other disk" && mount -t tmpfs none "other disk" && echo 1 | tee "other disk/step" real > mounted
+        mount --bind real mounted
+        {sys.executable} -m firstfault diagnose --trials 2 -- sh -ec '
+            for file in other*/step mounted; do grep 1 "$file"; echo 2 > "$file"; done'
+        cat "other disk/step" real"""
+    unshare = ["unshare", "--mount", "--map-root-user"][: 3 if os.getuid() else 2]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    assert subprocess.run([*unshare, "sh", "-ec", script], capture_output=True).stdout == b"1\n1\n"

@@ -57,7 +57,7 @@ class Reruns:
             raise_signals(run)
             log = folder / "output.log"
             failed = run.exit_status != 0 and run.timed_out_after is None
-            self._protection.check(view, lambda: excerpt(log) if log.exists() else b"", failed=failed)
+            self._protection.check(view, excerpt(log) if log.exists() else b"", failed=failed)
             return run
 
         return self._protection.run(attempt, shared=[self._folder])

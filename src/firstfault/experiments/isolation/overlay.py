@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from firstfault.experiments.isolation.system import CLONE_FS, CLONE_NEWNS, CLONE_NEWUSER, call
@@ -210,16 +211,23 @@ class UserOverlay(Overlay):
 
         tops = (path for path in super()._to_cover() if self._mounts[path])
         return [
-            path for top in tops for path in whole_folders(top) if os.access(path, os.X_OK) and not _is_system(path)
+            path
+            for top in tops
+            for path in whole_folders(top)
+            if any(usual.is_relative_to(path) for usual in self._usual_folders) or _is_open_to_user(path)
         ]
+
+    @cached_property
+    def _usual_folders(self) -> list[Path]:
+        names = (self.cwd, os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp")  # noqa: PTH111
+        return [Path(name).resolve() for name in names if os.path.isdir(name)]
 
     def _make_upper(self, lower: Path, upper: Path) -> None:
         super()._make_upper(lower, upper)
         # Folders that are here already need no copying up, whoever owns them.
-        for wanted in (self.cwd, Path(os.path.realpath(Path.home())), Path(tempfile.gettempdir()), Path("/var/tmp")):
-            for path in reversed([wanted, *wanted.parents]):
-                if lower in path.parents and path.is_dir() and not (upper / path.relative_to(lower)).exists():
-                    super()._make_upper(path, upper / path.relative_to(lower))
+        for path in sorted({path for usual in self._usual_folders for path in [usual, *usual.parents]}):
+            if lower in path.parents:
+                super()._make_upper(path, upper / path.relative_to(lower))
 
     def _unshare(self) -> None:
         user, group = os.getuid(), os.getgid()
@@ -236,9 +244,14 @@ class UserOverlay(Overlay):
                 self._try_to_cover(path)
 
 
-def _is_system(path: Path) -> bool:
-    """Whether it is a folder in which this user could change nothing anyway. Each overlay costs time."""
-    return str(path) in ("/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin") and not os.access(path, os.W_OK)
+@cache
+def _is_open_to_user(folder: Path) -> bool:
+    """Whether the user may write in it, or owns one of its entries. No other change in it could be copied up."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return os.access(folder, os.W_OK) or any(
+            entry.stat(follow_symlinks=False).st_uid == os.getuid() for entry in entries
+        )
+    return False
 
 
 def _mount(source: Path | None, target: Path, flags: int) -> None:

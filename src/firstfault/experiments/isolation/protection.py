@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 
 _NO_ROOM = 128 << 10  # bytes
 _LITTLE_ROOM = 256 << 20
+_REMOVERS, _SHARE_TO_SPARE = 4, 0.9
 # If we are killed, the pipe closes with nothing written to it. The reruns get their time to end first.
 _CLEAN_UP = f'read -r line || {{ sleep 1; rm -rf "$1"; sleep {GRACE_SECONDS}; chmod -R u+rwX "$1"; rm -rf "$1"; }}'
 
@@ -63,11 +65,14 @@ class Protection:
         self.variables = {} if Path("/") in given else caches.variables
         self._shared = [self.scratch, *given, *caches.folders]
         self._lock = threading.Lock()
+        self._remover, self._backlog = ThreadPoolExecutor(_REMOVERS), threading.Semaphore(_REMOVERS)
+        self._room_at_first = shutil.disk_usage(self._folder).free
         self._spare: dict[type[View], list[View]] = {}
         self._proved: set[type[View]] = {View}
         self._rejected: dict[type[View], str] = {}
 
     def close(self) -> None:
+        self._remover.shutdown()
         for views in self._spare.values():
             for view in views:
                 view.close()
@@ -89,10 +94,12 @@ class Protection:
             fix="if the program is safe to repeat, or you have a copy of what it writes, add --writable /",
         )
 
-    def check(self, view: View, output: Callable[[], bytes], *, failed: bool) -> None:
-        """Raise if what has just ended may have been cut off or failed by our doing, and not by its own."""
+    def check(self, view: View, printed: bytes, *, failed: bool) -> None:
+        """Raise if what has just ended may have been cut off or failed by our doing, and not by its own.
+
+        What it printed counts whatever its status, which a pipeline or a script may have hidden.
+        """
         room = shutil.disk_usage(self._folder).free
-        printed = output() if failed else b""
 
         def mentions(number: int) -> bool:
             return os.strerror(number).encode() in printed
@@ -128,7 +135,22 @@ class Protection:
                 with suppress(OSError):
                     reusable = not shared and view.is_unchanged()
             finally:
-                (spare.append if reusable else _discard)(view)
+                (spare.append if reusable else self._discard)(view)
+
+    def _discard(self, view: View) -> None:
+        """Removing folders is slow on some disks, so the next rerun does not wait for it unless room is short."""
+
+        def discard() -> None:
+            view.close()
+            _remove(view.folder)
+            self._backlog.release()
+
+        for lower, upper in view.uppers().items():
+            keep_bytecode(upper, lower)
+        self._backlog.acquire()
+        removal = self._remover.submit(discard)
+        if shutil.disk_usage(self._folder).free < _SHARE_TO_SPARE * self._room_at_first:
+            removal.result()
 
     def _make(self, mechanism: type[View], shared: Sequence[Path]) -> View:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -147,16 +169,9 @@ class Protection:
                 command = ["/bin/sh", "-c", f": > {shlex.quote(str(probe))}"]
                 view.start(partial(subprocess.Popen, command, env=view.variables({}), stderr=subprocess.DEVNULL)).wait()
             if not view.written(probe).exists() or (probe.exists() and not view.is_shared(probe)):
-                self.check(view, bytes, failed=False)
+                self.check(view, b"", failed=False)
                 raise Unsuitable(f"a test of the {mechanism.__name__} mechanism failed")
         self._proved.add(mechanism)
-
-
-def _discard(view: View) -> None:
-    view.close()
-    for lower, upper in view.uppers().items():
-        keep_bytecode(upper, lower)
-    _remove(view.folder)
 
 
 def _scratch_error(folder: object, reason: str | None) -> InputError:

@@ -69,7 +69,7 @@ def execute(command: Sequence[str], setting: Setting, name: str, timeout: float 
     """Run a command in the trial's view of the files, with its output in scratch files that are called after `name`."""
     with setting.stdin.opened() if setting.stdin else nullcontext(subprocess.DEVNULL) as stdin:
         ending = _attend(command, setting, stdin, name, timeout)
-    setting.protection.check(setting.view, ending.output, failed=bool(ending.status))
+    setting.protection.check(setting.view, ending.output(), failed=bool(ending.status))
     return ending
 
 
