@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, TextIO, cast
 
@@ -27,7 +28,12 @@ def open_text(source: Path | IO[bytes], *, errors: str = "replace", newline: str
 
 def is_utf16(head: bytes) -> bool:
     """Return whether a file's first bytes mark it as UTF-16, as Excel's "Unicode text" and PowerShell's `>` do."""
-    return webencodings.decode(head[:2], webencodings.UTF8)[1] is not webencodings.UTF8
+    return _is_utf16_mark(bytes(head[:2]))
+
+
+@lru_cache(maxsize=256)  # asked several times for each of a batch's thousands of files
+def _is_utf16_mark(start: bytes) -> bool:
+    return webencodings.decode(start, webencodings.UTF8)[1] is not webencodings.UTF8
 
 
 def open_decompressed(path: Path, on_damage: Callable[[DamagedFile], None] | None = None) -> io.BufferedReader:

@@ -238,3 +238,20 @@ def test_another_tasks_black_box_is_not_used(tmp_path):
 def test_the_devices_log_is_enough_alone(tmp_path):
     found = explain(write_black_box(tmp_path, "0x1")).fault
     assert (found.cause, found.pc_offset) == ("illegal-instruction", 0x140)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_text_files_saved_on_windows_give_the_same_verdict(tmp_path, encoding):
+    write_plog(tmp_path, fault(), described(INPUT))
+    write_disassembly(tmp_path)
+    write_cce(tmp_path, "copy_gm_to_ubuf(tile, x, 0, 1, 1, 0, 0)")
+    (tmp_path / f"{STEM}_loc.json").write_text('[{"cce_line2loc": [{"cce_line": 6, "loc": ["scale.py", 52]}]}]')
+    (other := tmp_path / "other").mkdir()
+    write_plog(other, core(), failed_task("2_0_11_scale"))
+    write_graph(other, graph_node("scale", kernel="te_scale_1__kernel0"))
+    other = other.rename(tmp_path.with_name(f"{tmp_path.name}-graph"))
+    before = explain(tmp_path), explain(other)
+    for path in [path for folder in (tmp_path, other) for path in folder.rglob("*") if path.is_file()]:
+        path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert (explain(tmp_path), explain(other)) == before
+    assert (before[0].fault.source.line, before[1].fault.kernel) == (52, "te_scale_1__kernel0")

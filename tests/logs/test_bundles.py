@@ -171,6 +171,15 @@ def test_inner_bundles_share_the_limit(tmp_path, monkeypatch):
     assert explain(tmp_path / "a", zipped([("a.zip", inner), ("b.zip", inner)])).outcome == "inconclusive"
 
 
+def test_too_many_members_are_refused_before_most_are_written(tmp_path, monkeypatch, written):
+    monkeypatch.setattr(bundles, "MOST_FILES", 50)
+    monkeypatch.setattr(bundles, "_WORTH_COUNTING", 5)
+    with pytest.raises(InputError, match="50 files"):
+        explain(tmp_path / "a", gzip.compress(tar([(f"{n}.log", b"a\n") for n in range(51)])))
+    assert len(written) == 5
+    assert explain(tmp_path / "a", tar([(f"{n}.log", b"a\n") for n in range(50)])).outcome == "clean"
+
+
 def test_too_many_members_or_levels_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(bundles, "MOST_FILES", 10)
     nested = ERROR

@@ -136,6 +136,12 @@ def test_rules_measure_distance_in_messages_and_not_in_the_files_lines(tmp_path,
     assert exported.fault.cause == plain.fault.cause == "device-out-of-memory"
 
 
+def test_rows_may_end_in_returns_and_a_document_may_be_fenced(tmp_path):
+    rows = list(enumerate(FAILED))[::-1]
+    for text in (EXPORTS["cloudwatch.csv"](rows).replace("\n", ""), f"```json\n{EXPORTS['gcp.json'](rows)}\n```\n"):
+        assert verdict_on(tmp_path / "job", text.encode()).fault.source.line == 51
+
+
 def test_an_array_of_lines(tmp_path):
     assert verdict_on(tmp_path / "job.json", json.dumps(FAILED)).fault.source.line == 51
 

@@ -19,6 +19,7 @@ MOST_FILES = 100_000
 ALWAYS_ALLOWED = 512 << 20
 MOST_BYTES = 8 << 30
 MOST_EXPANSION = 200  # times the bundle's own size
+_WORTH_COUNTING = 200  # members
 _DEEPEST_PATH, _LONGEST_NAME = 32, 200
 _UNPACK_IT = "unpack the logs that you need, and name their folder"
 
@@ -32,10 +33,13 @@ class Allowance:
         self._most_passed = max(expanded, MOST_BYTES)
         self._written = self._passed = self._files = 0
 
-    def count_file(self) -> None:
-        self._files += 1
-        if self._files > MOST_FILES:
+    def check_files(self, count: int) -> None:
+        if self._files + count > MOST_FILES:
             raise TooLarge(f"it holds more than the limit of {MOST_FILES:,} files", _UNPACK_IT)
+
+    def count_file(self) -> None:
+        self.check_files(1)
+        self._files += 1
 
     def check_room(self, size: int) -> None:
         if self._written + size > self._most_written:
@@ -67,7 +71,10 @@ class Unpacker:
 
     def unpack(self, will_read: Callable[[str, Head], bool], is_read_whole: Callable[[Path], bool]) -> None:
         """`is_read_whole` says that all of a folder is needed, as a saved run's binary files are."""
-        for number, member in self._members():
+        for number, member in self._members(self._allowance):
+            if number == _WORTH_COUNTING:  # listing is far quicker than writing, so a refusal need not wait
+                listed = islice(self._members(Allowance(self._bundle)), number, number + MOST_FILES)
+                self._allowance.check_files(sum(1 for _ in listed))
             self._allowance.count_file()
             if member.name and not member.name.endswith("/"):
                 target = self._place_for(member.name)
@@ -76,16 +83,16 @@ class Unpacker:
         above = {folder for path in self._skipped.values() for folder in path.parents if self._scratch.holds(folder)}
         whole = set(filter(is_read_whole, above))
         if needed := {number: path for number, path in self._skipped.items() if whole.intersection(path.parents)}:
-            for number, member in self._members():
+            for number, member in self._members(Allowance(self._bundle)):
                 if number in needed:
                     needed[number].unlink()
                     self._write(member, needed[number], lambda _name, _head: True)
 
-    def _members(self) -> Iterator[tuple[int, "Member"]]:
+    def _members(self, allowance: Allowance) -> Iterator[tuple[int, "Member"]]:
         from firstfault.logs.archives import members
 
         try:
-            yield from enumerate(members(self._bundle, self._head, self._allowance.pass_over))
+            yield from enumerate(members(self._bundle, self._head, allowance.pass_over))
         except DamagedFile as error:
             self.damage[self.folder] = error
 

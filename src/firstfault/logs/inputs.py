@@ -134,7 +134,7 @@ class Inputs:
 
     def _text(self, source: Source, head: Head) -> None:
         start = head.data.replace(b"\0", b"")  # UTF-16 with no mark
-        if _plain_name(source.name).endswith(".ipynb"):
+        if ".ipynb" in source.name and _plain_name(source.name).endswith(".ipynb"):
             from firstfault.logs.notebooks import check_size
 
             check_size(source)

@@ -3,8 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -76,15 +75,13 @@ class Source(msgspec.Struct, kw_only=True):
     def size(self) -> int:
         return self.path.stat().st_size
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> IO[bytes]:
         """Open the text that the job printed. A damaged file ends where the damage is."""
         if self.is_notebook:
             from firstfault.logs.notebooks import outputs
 
             with self.open_as_saved() as stream:
-                yield outputs(stream, self._note_damage)
-            return
+                return outputs(stream, self._note_damage)
         if self.layout:
             from firstfault.logs.exports.reading import read_export
 
@@ -92,17 +89,14 @@ class Source(msgspec.Struct, kw_only=True):
                 export = read_export(stream, self.layout, self._note_damage)
             if export:
                 self.file_lines = export.file_lines
-                yield io.BytesIO(export.text)
-                return
-        with self.open_as_saved() as stream:
-            yield stream
+                return io.BytesIO(export.text)
+        return self.open_as_saved()
 
-    @contextmanager
-    def open_as_saved(self) -> Iterator[IO[bytes]]:
+    def open_as_saved(self) -> IO[bytes]:
         """Open all of the file's text."""
-        with open_decompressed(self.path, self._note_damage) if self.compressed else self.path.open("rb") as stream:
-            # Other text is searched as it is: decoding it would take longer than the search.
-            yield io.BufferedReader(_Utf8(open_text(stream, newline=""))) if is_utf16(stream.peek(2)) else stream
+        stream = open_decompressed(self.path, self._note_damage) if self.compressed else self.path.open("rb")
+        # Other text is searched as it is: decoding it would take longer than the search.
+        return io.BufferedReader(_Utf8(open_text(stream, newline=""))) if is_utf16(stream.peek(2)) else stream
 
     def _note_damage(self, error: OSError) -> None:
         self.damage = self.damage or str(error)
@@ -127,6 +121,10 @@ class _Utf8(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        self._text.close()
+        super().close()
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
         if not (size := self._encoded.readinto(buffer)):

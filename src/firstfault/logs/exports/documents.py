@@ -13,6 +13,7 @@ _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _STRING_OR_BRACKET = re.compile(_STRING + r"|[\[{]")
 _KEY = re.compile(r'"([\w@]+)"\s*:\s*"')
 _VALUE_START = re.compile(r'[\s,]*(\[\s*["\[{]|\{\s*")')
+_OPENING_LINE = re.compile(r"^[\[{]\s*$", re.MULTILINE)
 _STAMP = re.compile(STAMP)
 _MOST_FAILURES = 64  # each costs a pass over the text
 _decode_at = json.JSONDecoder(strict=False).raw_decode
@@ -21,7 +22,10 @@ _decode_at = json.JSONDecoder(strict=False).raw_decode
 def document_records(text: str, on_damage: Callable[[OSError], None]) -> list[Record] | None:
     """Return None if the JSON is something else, such as settings or results."""
     found: list[tuple[int, Record]] = []  # by position
-    position, is_whole, has_records = 0, True, False
+    position, values, is_whole, has_records = 0, 0, True, False
+    if not _VALUE_START.match(text) and (below := _OPENING_LINE.search(text)):  # a title, or a Markdown fence
+        position = below.start()
+        found.append((0, Record(text[:position], is_verbatim=True)))
     while opening := _VALUE_START.match(text, position):  # an API's pages follow one another
         start = opening.start(1)
         try:
@@ -35,7 +39,8 @@ def document_records(text: str, on_damage: Callable[[OSError], None]) -> list[Re
             del value
             inside = list(_records_between(text, start, position))
         is_only_itself = len(inside) == 1 and text[start] == "{" and text.count("[", start, inside[0][0]) == 0
-        has_records |= bool(inside) and (bool(found) or not is_only_itself)
+        has_records |= bool(inside) and (values > 0 or not is_only_itself)
+        values += 1
         found += inside or [(start, Record(text[start:position], is_verbatim=True))]
     if not has_records:
         return None

@@ -16,6 +16,7 @@ from firstfault.model.wording import rounded_size
 LARGEST = 128 << 20
 LARGEST_IN_ORDER = 16 << 20  # a longer file of records, a line each and oldest first, is searched as it is
 _SAMPLE = 256 << 10
+_LINES_TO_A_RECORD = 50
 _NUMBER = re.compile(r"\d{1,19}(?:\.\d+)?")
 _CLOCK = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d)?.*?(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?\W*([AP]M)?")
 _TRACEBACK, _FRAME = "Traceback (most recent call last):", '  File "'
@@ -50,11 +51,13 @@ def read_export(stream: IO[bytes], layout: Layout, on_damage: Callable[[OSError]
                 on_damage(OSError(f"it is past an export's limit of {rounded_size(most)}: export a shorter time"))
             return None
         records = _records(_decoded(data), layout, on_damage)
-    return _as_text(_in_order(records)) if records else None
+    export = _as_text(_in_order(records or []))
+    return export if export.text else None
 
 
 def _decoded(data: bytes) -> str:
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"").decode(errors="replace")
+    text = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"").decode(errors="replace")
+    return text if "\n" in text.rstrip() else text.replace("\r", "\n")  # as Excel for the Mac ends its rows
 
 
 def _has_a_record_a_line(text: str) -> bool:
@@ -71,11 +74,16 @@ def _records(text: str, layout: Layout, on_damage: Callable[[OSError], None]) ->
     if layout is Layout.STAMPED:
         return list(stamped_records(text))
     lines = text.removesuffix("\n").split("\n")
-    parsed = [parse_json(line) if line.startswith("{") else parse_logfmt(line) for line in lines]
-    records = [record or Record(line) for record, line in zip(parsed, lines, strict=True)]
+    if not any(map(_parse_line, lines[:_LINES_TO_A_RECORD])):
+        return None
+    records = [_parse_line(line) or Record(line) for line in lines]
     for number, record in enumerate(records, 1):
         record.line = number
-    return records if any(parsed) else None
+    return records
+
+
+def _parse_line(line: str) -> Record | None:
+    return parse_json(line) if line.startswith("{") else parse_logfmt(line)
 
 
 def _in_order(records: list[Record]) -> list[Record]:
@@ -128,7 +136,7 @@ def _moment(stamp: str) -> Moment | None:
 def _as_text(records: Sequence[Record]) -> Export:
     pieces: list[str] = []
     file_lines = array("I")
-    for record in records:
+    for record in (record for record in records if record.text.strip()):
         labels, lines = record.labels, record.text.rstrip("\r\n").split("\n")
         if _NUMBER.fullmatch(stamp := labels.get("time", "")) and (moment := _moment(stamp)):
             labels["time"] = f"{moment[1]:.6f}"

@@ -1,7 +1,6 @@
 """Finds the records in a CSV or TSV export."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -21,7 +20,7 @@ def table_records(text: str) -> list[Record] | None:
     try:
         for above in range(LINES_ABOVE_A_HEADER + 1):
             for delimiter in _DELIMITERS:
-                rows = [cells for _, cells in islice(_rows(text[: 1 << 20], delimiter), above, above + _SAMPLE)]
+                rows = [cells for _, cells in islice(_rows(text, delimiter), above, above + _SAMPLE)]
                 if rows and (columns := _columns(rows[0], rows[1:])):
                     return list(_records(text, delimiter, len(rows[0]), columns))
     finally:
@@ -31,7 +30,7 @@ def table_records(text: str) -> list[Record] | None:
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Yield each row with its first line's number. A lone carriage return is a progress bar's, and ends no row."""
-    lines = (line.rstrip("\r\n").replace("\r", "\v") + "\n" for line in io.StringIO(text, newline="\n"))
+    lines = (line[0].rstrip("\r\n").replace("\r", "\v") + "\n" for line in re.finditer(r".*\n|.+", text))
     reader = csv.reader(lines, delimiter=delimiter)
     number = 1
     for cells in reader:
