@@ -155,6 +155,6 @@ def test_a_folder_hides_no_result(tmp_path, inside):
 
 def test_a_masked_array_is_compared_by_its_mask_and_its_visible_values():
     expected = np.ma.array([1.0, 2.0, 3.0], mask=[False, True, False])
-    assert firstfault.compare(expected, np.ma.array([1.0, 9.0, 3.0], mask=expected.mask)).outcome == "clean"
-    assert firstfault.compare(expected, np.ma.array([1.0, 2.0, 3.0], mask=[True, True, False])).outcome == "fault"
-    assert firstfault.compare(expected, np.array([1.0, 2.0, 3.0])).outcome == "fault"
+    assert compare(expected, np.ma.array([1.0, 9.0, 3.0], mask=expected.mask)).outcome == "clean"
+    assert compare(expected, np.ma.array([1.0, 2.0, 3.0], mask=[True, True, False])).outcome == "fault"
+    assert compare(expected, np.array([1.0, 2.0, 3.0])).outcome == "fault"
