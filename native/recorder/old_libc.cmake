@@ -2,7 +2,7 @@
 #
 # The loader kills a program whose preloaded library needs a symbol or version that its libc lacks, and LD_PRELOAD
 # follows a job into containers and onto older hosts. tests/watch/test_old_libc.py fails on any such need. Then list the
-# function below if it is old and only moved, and otherwise define it in core/old_libc.c.
+# function below if it is old and only moved, and otherwise define it in base/old_libc.c.
 
 # glibc 2.34 moved these into libc, under a new version. Linked against an empty stub, they need no version at all.
 function(link_without_versions library soversion)

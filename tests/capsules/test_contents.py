@@ -43,9 +43,9 @@ def test_results_agree_only_up_to_rounding_and_order(tmp_path, one, other, liken
 
 def test_the_recorder_judges_two_results_alike_with_no_types(tmp_path):
     recorder = Path(__file__).parents[2] / "native/recorder"
-    build = ["cc", "-shared", "-fPIC", "-I", recorder, recorder / "core/disagree.c", "-o", tmp_path / "disagree.so"]
-    subprocess.run(build, check=True)
-    disagree = ctypes.CDLL(str(tmp_path / "disagree.so")).results_disagree
+    source = recorder / "record/compare_results.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-I", recorder, source, "-o", tmp_path / "disagree.so"], check=True)
+    disagree = ctypes.CDLL(str(tmp_path / "disagree.so")).results_differ
     disagree.restype = ctypes.c_bool
     found = [disagree(one.tobytes(), other.tobytes(), ctypes.c_size_t(one.nbytes)) for one, other, _ in PAIRS]
     assert found == [likeness is Likeness.DIFFERENT for _, _, likeness in PAIRS]

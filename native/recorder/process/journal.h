@@ -9,7 +9,7 @@
 #include <dlfcn.h>
 #include <sys/types.h>
 
-#include "core/intercept.h"
+#include "intercept/intercept.h"
 
 struct entry {
     uint64_t time;

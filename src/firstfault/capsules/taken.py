@@ -1,4 +1,4 @@
-"""What the recorder captured. The rows mirror native/recorder/core/capture.c."""
+"""What the recorder captured. The rows mirror native/recorder/record/capture.c."""
 
 from collections.abc import Iterator
 from contextlib import suppress

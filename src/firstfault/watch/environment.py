@@ -50,7 +50,7 @@ def watched_environment(run: SavedRun, base: Mapping[str, str], armings: Iterabl
 
 
 def _asked(settings: Settings) -> dict[str, str]:
-    """For native/recorder/process/asked.c."""
+    """For native/recorder/base/settings.c."""
     values = {"GUARD": "1" if settings.guard else None, "GUARD_ONLY": settings.guard_only, "CAPTURE": settings.capture}
     return {f"FIRSTFAULT_{name}": value for name, value in values.items() if value}
 

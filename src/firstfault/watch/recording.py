@@ -1,4 +1,4 @@
-"""What the recorder wrote for each process. The rows mirror native/recorder/core/ledger.h; times are nanoseconds."""
+"""What the recorder wrote for each process. The rows mirror native/recorder/record/records.h; times are nanoseconds."""
 
 import os
 from collections.abc import Callable

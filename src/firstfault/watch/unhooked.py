@@ -15,7 +15,7 @@ from firstfault.watch.tree import SHELLS, Entry, Tree
 
 
 class _Obstacle(IntEnum):
-    """As in native/recorder/process/obstacle.h. The command itself is not started by a hook, so its own is unknown."""
+    """As in native/recorder/process/preload_check.h. No hook starts the command itself, so its own is unknown."""
 
     UNKNOWN = 0
     ENVIRONMENT_CLEARED = 1

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/guard/state.h"
+#include "cuda/checks/guard/state.h"
 
 static char arena[64 << 20] __attribute__((aligned(4096)));
 static struct { char *start; size_t size; } blocks[4096];
@@ -54,22 +54,22 @@ int cuFuncGetParamInfo(void *function, size_t index, size_t *offset, size_t *siz
     return index > 1 ? 1 : (*offset = index * 8, *size = index ? 4 : 8, 0);
 }
 
-static void check(const struct orders *orders, const struct item *item) {
-    struct board *board = (struct board *)orders->board;
-    const uint8_t *bytes = (uint8_t *)item->range.address, *copy = (uint8_t *)orders->copy;
-    struct report report = {item->task == AFTER ? orders->after : orders->before, orders->stream, 0, item->range, UINT32_MAX, 0, item->task, 1};
+static void check(const struct guard_params *params, const struct item *item) {
+    struct mapped_memory *mapped = (struct mapped_memory *)params->mapped;
+    const uint8_t *bytes = (uint8_t *)item->range.address, *copy = (uint8_t *)params->copy;
+    struct report report = {item->task == AFTER ? params->after : params->before, params->stream, 0, item->range, UINT32_MAX, 0, item->task, 1};
     for (uint32_t at = 0; at < item->range.length; at++)
         if (bytes[at] != (copy ? copy[at] : PATTERN)) report.first = at < report.first ? at : report.first, report.last = at;
-    if (report.first != UINT32_MAX && board->count < MOST_REPORTS) board->reports[board->count++] = report;
+    if (report.first != UINT32_MAX && mapped->count < MOST_REPORTS) mapped->reports[mapped->count++] = report;
 }
 
 /* The real items run at once, so here the fills go first unless they were told to wait. */
-static void obey(const struct orders *orders) {
+static void obey(const struct guard_params *params) {
     own_launches++;
-    for (int filling = !orders->ordered, pass = 0; pass < 2; pass++, filling = !filling)
-        for (const struct item *item = orders->items + orders->count; item-- > orders->items;) {
+    for (int filling = !params->ordered, pass = 0; pass < 2; pass++, filling = !filling)
+        for (const struct item *item = params->items + params->count; item-- > params->items;) {
             if (filling && item->task == FILL) memset((void *)item->range.address, item->range.tag, item->range.length);
-            if (!filling && item->task != FILL) check(orders, item);
+            if (!filling && item->task != FILL) check(params, item);
         }
 }
 

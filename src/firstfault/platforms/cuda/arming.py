@@ -7,7 +7,7 @@ from pathlib import Path
 from firstfault.storage.private import make_private_folder, write_private
 from firstfault.watch.settings import Arming, Settings
 
-DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/dumps.c expects
+DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/checks/dump/dumps.c expects
 WHY_NO_DUMPS = "dumps-off.txt"
 
 _CUPY_HOOK = Path(__file__).with_name("guards") / "cupy_hook.py"

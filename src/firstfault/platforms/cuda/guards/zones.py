@@ -1,4 +1,4 @@
-"""The guards' reports. The rows mirror native/recorder/cuda/guard/breaks.c."""
+"""The guards' reports. The rows mirror native/recorder/cuda/checks/guard/overruns.c."""
 
 from collections import defaultdict
 from enum import IntEnum, IntFlag

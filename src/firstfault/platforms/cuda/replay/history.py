@@ -18,7 +18,7 @@ Range = tuple[int, int]
 
 
 class Touch(Struct):
-    """A copy or a fill of a range, or a launch that was given a pointer. See native/recorder/cuda/capture/writers.c."""
+    """A copy, a fill, or a launch that was given a pointer. See native/recorder/cuda/checks/capture/writers.c."""
 
     region: int
     order: int

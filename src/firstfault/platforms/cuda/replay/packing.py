@@ -1,4 +1,4 @@
-"""From the files of native/recorder/cuda/capture/saving.c to a capsule."""
+"""From the files of native/recorder/cuda/checks/capture/saving.c to a capsule."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A kernel's parameters and a launch's arguments, as native/recorder/opencl/{kernels,launches}.c write them."""
+"""A kernel's parameters and a launch's arguments, as native/recorder/opencl records them."""
 
 import re
 import struct

@@ -1,4 +1,4 @@
-"""Turns the files of native/recorder/opencl/capture.c into a capsule."""
+"""Turns the files of native/recorder/opencl/checks/inspect/capture.c into a capsule."""
 
 import re
 import shutil
@@ -19,7 +19,7 @@ from firstfault.platforms.opencl.replay.includes import copy_includes, without_s
 
 SOURCE, BINARY = "program.cl", "program.bin"
 OWN_SCRIPT = Path(__file__).with_name("script.py")
-_UNWRITTEN_WORD = 0xFFF9C3D7  # as in native/recorder/opencl/inspect.h
+_UNWRITTEN_WORD = 0xFFF9C3D7  # as in native/recorder/opencl/checks/inspect/inspect.h
 _MOST_GAPS = 4096
 _GLOBAL_VARIABLE = re.compile(rb"^(?:static\s+)?(?:__)?global\s[^(),;*]*[=;]", re.M)
 _PYOPENCLS_OWN = re.compile(

@@ -1,0 +1,58 @@
+/* One node of a graph, as an ordinary call on a stream. */
+#include <string.h>
+
+#include "cuda/checks/capture/capture.h"
+
+static int run_kernel(handle source, handle stream) {
+    struct kernel_node node = {0};
+    struct launch_attribute attributes[2] = {0};
+    int result = driver()->cuGraphKernelNodeGetParams_v2(source, &node);
+    struct launch_config config = {.shared_bytes = node.shared_bytes, .stream = stream, .attributes = attributes};
+    memcpy(config.grid, node.grid, sizeof config.grid);
+    memcpy(config.block, node.block, sizeof config.block);
+    for (uint32_t id = COOPERATIVE_ATTRIBUTE; id; id = id == COOPERATIVE_ATTRIBUTE ? CLUSTER_ATTRIBUTE : 0) {
+        struct launch_attribute *next = &attributes[config.attribute_count];
+        next->id = id;
+        config.attribute_count += !more_driver()->cuGraphKernelNodeGetAttribute(source, id, next->value) && next->value[0];
+    }
+    return result ? result : launch_as_program(&config, &node);
+}
+
+static int run_copy(handle source, handle stream) {
+    struct copy_3d copy = {0};
+    int result = more_driver()->cuGraphMemcpyNodeGetParams(source, &copy);
+    return result ?: more_driver()->cuMemcpy3DAsync_v2(&copy, stream);
+}
+
+static int run_fill(handle source, handle stream) {
+    struct fill_node fill = {0};
+    int result = more_driver()->cuGraphMemsetNodeGetParams(source, &fill);
+    if (result) return result;
+    size_t pitch = fill.height > 1 ? fill.pitch : fill.width * fill.element_size;
+    if (fill.element_size == 1) return more_driver()->cuMemsetD2D8Async(fill.address, pitch, fill.value, fill.width, fill.height, stream);
+    if (fill.element_size == 2) return more_driver()->cuMemsetD2D16Async(fill.address, pitch, fill.value, fill.width, fill.height, stream);
+    return more_driver()->cuMemsetD2D32Async(fill.address, pitch, fill.value, fill.width, fill.height, stream);
+}
+
+void note_node(handle node, int type) {
+    struct copy_3d copy = {0};
+    struct fill_node fill = {0};
+    if (type == COPY_NODE && !more_driver()->cuGraphMemcpyNodeGetParams(node, &copy)) note_copied_3d("a graph's copy", &copy);
+    if (type == FILL_NODE && !more_driver()->cuGraphMemsetNodeGetParams(node, &fill))
+        note_copied("a graph's fill", fill.address, fill.pitch * (fill.height - 1) + fill.width * fill.element_size);
+}
+
+int run_node(handle node, int type, handle stream) {
+    struct host_node host;
+    handle event;
+    note_node(node, type);
+    switch (type) {
+        case KERNEL_NODE: return run_kernel(node, stream);
+        case COPY_NODE: return run_copy(node, stream);
+        case FILL_NODE: return run_fill(node, stream);
+        case HOST_NODE: return more_driver()->cuGraphHostNodeGetParams(node, &host) ?: more_driver()->cuLaunchHostFunc(stream, host.function, host.data);
+        case WAIT_NODE: return more_driver()->cuGraphEventWaitNodeGetEvent(node, &event) ?: driver()->cuStreamWaitEvent(stream, event, 0);
+        case RECORD_NODE: return more_driver()->cuGraphEventRecordNodeGetEvent(node, &event) ?: driver()->cuEventRecord(event, stream);
+        default: return CUDA_OK;
+    }
+}

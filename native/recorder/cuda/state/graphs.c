@@ -1,0 +1,186 @@
+/* Graphs. A replay is one call, so each kernel node is recorded when its graph is instantiated or updated,
+ * in a table that the ring's wrapping doesn't touch. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "cuda/checks/guard/guard.h"
+
+enum { MOST_CAPTURED = 1 << 18 };
+
+struct graph {
+    uint64_t number;
+    struct node {
+        handle handle;
+        struct launch *row;
+        struct node *next;
+    } *nodes;
+};
+
+static struct table nodes = TABLE("cuda-graph-nodes", launch, 1 << 17);
+static struct map graphs_by_handle, sites_by_launch;
+static uint64_t graph_count;
+static _Atomic int open_captures;
+
+uint64_t on_begin_capture(struct call *call) {
+    open_captures++;
+    int result = FORWARD(0);
+    if (result) open_captures--;
+    return result;
+}
+
+uint64_t on_end_capture(struct call *call) {
+    handle stream = stream_of(call, ARG(handle, 0));
+    bool was_capturing = is_capturing(stream);
+    int result = FORWARD(0);
+    if (was_capturing && !is_capturing(stream)) open_captures--;
+    return result;
+}
+
+bool capture_may_be_open(void) { return open_captures > 0; }
+
+bool is_capturing(handle stream) {
+    int status = 0;
+    return capture_may_be_open() && driver()->cuStreamIsCapturing(stream, &status) == CUDA_OK && status;
+}
+
+/* A node doesn't say which call made it, so the two are matched by kernel and arguments. */
+static uint64_t launch_key(const struct launch *launch) {
+    size_t kept = launch->argument_size < ARGUMENT_BYTES ? launch->argument_size : ARGUMENT_BYTES;
+    return hash_bytes(launch->kernel, launch->arguments, kept);
+}
+
+/* Equal launches from different lines are stored as line 0: unknown. */
+void remember_captured(const struct launch *launch) {
+    uintptr_t site = (uintptr_t)launch->file << 32 | launch->line;
+    recorder_lock();
+    struct kernel *kernel = kernel_row(launch->kernel);
+    if (kernel && kernel->last_accepted < kernel->last_refused) kernel->last_accepted = kernel->last_refused;
+    if (sites_by_launch.used >= MOST_CAPTURED) map_clear(&sites_by_launch);
+    uintptr_t earlier = (uintptr_t)map_get(&sites_by_launch, launch_key(launch));
+    map_put(&sites_by_launch, launch_key(launch), (void *)(earlier && earlier != site ? site >> 32 << 32 : site));
+    recorder_unlock();
+}
+
+static void describe_node(struct launch *launch, const struct kernel_node *node, uint64_t graph) {
+    struct request request = {node->function ? node->function : node->kernel, .shared_bytes = node->shared_bytes,
+                              .parameters = node->parameters, .extra = node->extra};
+    memcpy(request.grid, node->grid, sizeof request.grid);
+    memcpy(request.block, node->block, sizeof request.block);
+    describe_launch(launch, &request);
+    recorder_lock();
+    uintptr_t site = (uintptr_t)map_get(&sites_by_launch, launch_key(launch));
+    recorder_unlock();
+    SET_SITE(launch, ((struct site){.file = (uint32_t)site ? site >> 32 : 0, .line = site}));
+    launch->number = graph;
+    launch->time = now();
+}
+
+static void add_kernel_node(struct graph *graph, handle source) {
+    struct kernel_node parameters = {0};
+    struct launch launch;
+    struct node *node;
+    if (driver()->cuGraphKernelNodeGetParams_v2(source, &parameters) || !(node = malloc(sizeof *node))) return;
+    describe_node(&launch, &parameters, graph->number);
+    recorder_lock();
+    *node = (struct node){source, table_add(&nodes), graph->nodes};
+    if (node->row) copy_launch(node->row, &launch);
+    graph->nodes = node;
+    recorder_unlock();
+}
+
+static void add_nodes(struct graph *graph, handle source) {
+    size_t count = 0;
+    handle *all = driver()->cuGraphGetNodes(source, NULL, &count) ? NULL : calloc(count + 1, sizeof *all);
+    if (!all || !count || driver()->cuGraphGetNodes(source, all, &count)) count = 0;
+    for (size_t i = 0; i < count; i++) {
+        int type = -1;
+        handle child;
+        driver()->cuGraphNodeGetType(all[i], &type);
+        if (type == KERNEL_NODE && !is_guard_node(all[i])) add_kernel_node(graph, all[i]);
+        if (type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(all[i], &child)) add_nodes(graph, child);
+    }
+    free(all);
+}
+
+/* A graph can be destroyed or updated while it still runs, so the last few keep their rows. */
+static void retire(handle executable) {
+    static struct graph *recent[8];
+    static size_t next;
+    struct graph *graph = map_remove(&graphs_by_handle, (uintptr_t)executable), *oldest = recent[next];
+    if (!graph) return;
+    recent[next] = graph;
+    next = (next + 1) % COUNT(recent);
+    while (oldest && oldest->nodes) {
+        struct node *node = oldest->nodes;
+        oldest->nodes = node->next;
+        if (node->row) table_release(&nodes, node->row);
+        free(node);
+    }
+    free(oldest);
+}
+
+static void record_graph(handle executable, handle source) {
+    struct graph *graph = calloc(1, sizeof *graph);
+    if (!graph) return;
+    graph->number = __atomic_add_fetch(&graph_count, 1, __ATOMIC_RELAXED);
+    add_nodes(graph, source);
+    recorder_lock();
+    retire(executable);
+    map_put(&graphs_by_handle, (uintptr_t)executable, graph);
+    recorder_unlock();
+}
+
+uint64_t on_instantiate(struct call *call) {
+    int result = FORWARD(0);
+    if (!result) record_graph(*ARG(handle *, 0), ARG(handle, 1));
+    return result;
+}
+
+uint64_t on_graph_update(struct call *call) {
+    int result = FORWARD(0);
+    if (!result) record_graph(ARG(handle, 0), ARG(handle, 1));
+    return result;
+}
+
+uint64_t on_graph_node_update(struct call *call) {
+    int result = FORWARD(0);
+    if (result) return result;
+    struct launch launch;
+    describe_node(&launch, ARG(const struct kernel_node *, 2), 0);
+    recorder_lock();
+    struct graph *graph = map_get(&graphs_by_handle, call->words[0]);
+    struct node *node = graph ? graph->nodes : NULL;
+    while (node && node->handle != ARG(handle, 1)) node = node->next;
+    if (node && node->row) {
+        launch.number = graph->number;
+        copy_launch(node->row, &launch);
+    }
+    recorder_unlock();
+    return result;
+}
+
+uint64_t on_graph_destroy(struct call *call) {
+    recorder_lock();
+    retire(ARG(handle, 0));
+    recorder_unlock();
+    return FORWARD(0);
+}
+
+uint64_t on_graph_launch(struct call *call) {
+    handle stream = stream_of(call, ARG(handle, 1));
+    if (is_capturing(stream)) return FORWARD(0);
+    struct launch launch;
+    describe_launch(&launch, &(struct request){.stream = stream});
+    recorder_lock();
+    struct graph *graph = map_get(&graphs_by_handle, call->words[0]);
+    launch.graph = graph ? graph->number : UINT64_MAX;
+    record_launch(&launch);
+    recorder_unlock();
+    forward_launch(call, &launch, NULL, stream);
+    recorder_lock();
+    record_launch_result(&launch);
+    recorder_unlock();
+    if (!launch.result) launch_accepted(&launch, stream);
+    return launch.result;
+}

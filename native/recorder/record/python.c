@@ -1,0 +1,167 @@
+/* Frameworks launch with the GIL released, and taking it from a hook can deadlock. A thread's own frames
+ * can't change while it is inside our hook, and they keep their code objects alive, so we read them directly. */
+#include "record/python.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/map.h"
+
+enum { NONE = -1, TYPE = 8, STRING_LENGTH = 16, STRING_HASH = 24, STRING_STATE = 32, NAME_AFTER_FILENAME = 8 };
+enum { OWNED_BY_INTERPRETER = 3, MOST_FRAMES = 256, MOST_CACHED = 1 << 16 };
+
+/* Byte offsets in 64-bit CPython with the GIL. For a new version, print them with offsetof from its headers. */
+static const struct layout {
+    int minor;
+    int thread_cframe, current_frame;                /* in PyThreadState, then in _PyCFrame where there is one */
+    int previous, code, instruction, owner;          /* in the frame; in 3.10 the instruction is an index */
+    int filename, line_table, bytecode;              /* in PyCodeObject */
+    int ascii_data, compact_data;                    /* sizeof PyASCIIObject, PyCompactUnicodeObject */
+} layouts[] = {
+    {10, NONE, 24, 24, 32, 96, NONE, 104, 120, NONE, 48, 72},
+    {11, 56, 8, 48, 32, 56, 69, 112, 136, 184, 48, 72},
+    {12, 56, 0, 8, 0, 56, 70, 112, 136, 192, 40, 56},
+    {13, NONE, 72, 8, 0, 56, 70, 112, 136, 200, 40, 56},
+    {14, NONE, 72, 8, 0, 56, 74, 112, 136, 208, 40, 56},
+};
+
+static struct {
+    const struct layout *layout;
+    int (*is_initialized)(void);
+    char *(*this_thread)(void);
+    int (*line_at)(const char *code, int offset);
+    const char *code_type, *string_type;
+} python;
+
+static const char *pointer_at(const char *object, int offset) { return *(const char *const *)(object + offset); }
+
+static void find_python(void) {
+    const char *(*version)(void) = dlsym(RTLD_DEFAULT, "Py_GetVersion");
+    int major = 0, minor = 0;
+    if (!version) {
+        dlerror();
+        return;
+    }
+    sscanf(version(), "%d.%d", &major, &minor);
+    python.is_initialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+    python.this_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    python.line_at = dlsym(RTLD_DEFAULT, "PyCode_Addr2Line");
+    python.code_type = dlsym(RTLD_DEFAULT, "PyCode_Type");
+    python.string_type = dlsym(RTLD_DEFAULT, "PyUnicode_Type");
+    /* A free-threaded build has larger objects, as has one with reference tracing before 3.13. */
+    bool other_objects = dlsym(RTLD_DEFAULT, "_Py_MergeZeroLocalRefcount") ||
+                         (minor < 13 && dlsym(RTLD_DEFAULT, "_Py_ForgetReference"));
+    dlerror();
+    bool usable = major == 3 && sizeof(void *) == 8 && !other_objects && python.is_initialized && python.this_thread &&
+                  python.line_at && python.code_type && python.string_type;
+    for (size_t i = 0; usable && i < COUNT(layouts); i++)
+        if (layouts[i].minor == minor) python.layout = &layouts[i];
+    if (!python.layout) report_unwatched("the Python line of each launch, which needs CPython 3.10 to 3.14 with the GIL");
+}
+
+/* Writes a str as the bytes of a path: UTF-8, with escaped surrogates as the bytes that they stand for. */
+static bool encode_path(const char *string, char *path) {
+    if (pointer_at(string, TYPE) != python.string_type) return false;
+    unsigned state = *(const uint8_t *)(string + STRING_STATE), width = state >> 2 & 7;
+    bool compact = state >> 5 & 1, ascii = state >> 6 & 1;
+    size_t length = *(const size_t *)(string + STRING_LENGTH);
+    if (!compact || length >= PATH_MAX / 4) return false;
+    const char *data = string + (ascii ? python.layout->ascii_data : python.layout->compact_data);
+    for (size_t i = 0; i < length; i++) {
+        uint32_t point = width == 1 ? ((const uint8_t *)data)[i]
+                       : width == 2 ? ((const uint16_t *)data)[i] : ((const uint32_t *)data)[i];
+        int trailing = point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF) ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+        *path++ = trailing ? 0xFF80 >> trailing | point >> 6 * trailing : point;
+        while (trailing--) *path++ = 0x80 | (point >> 6 * trailing & 0x3F);
+    }
+    *path = '\0';
+    return true;
+}
+
+static bool is_users(const char *path) {
+    static const char *const libraries[] = {"/site-packages/", "/dist-packages/", "/lib/python3.", "/lib64/python3.",
+                                            "/pyopencl/", "/torchinductor_", "/firstfault/platforms/",
+                                            "/firstfault/watch/"};
+    if (path[0] == '<')
+        return !strcmp(path, "<string>") || !strncmp(path, "<stdin", 6) || !strncmp(path, "<python-input", 13) ||
+               !strncmp(path, "<ipython", 8);
+    for (size_t i = 0; i < COUNT(libraries); i++)
+        if (strstr(path, libraries[i])) return false;
+    return true;
+}
+
+static bool is_our_hook(const char *path) { return strstr(path, "/firstfault/platforms/pytorch/inside/"); }
+
+/* Our hooks do all their own tensor work under functions with this in their names. Their other frames only pass
+ * the program's calls on. */
+static bool is_own_work(const char *code) {
+    char name[PATH_MAX];
+    return encode_path(pointer_at(code, python.layout->filename + NAME_AFTER_FILENAME), name) && strstr(name, "own_work");
+}
+
+/* Packed so that it fits a map's value. */
+union place {
+    struct {
+        text_id file;
+        uint32_t line : 28, users : 1, hook : 1, own_work : 1, known : 1;
+    };
+    void *packed;
+};
+
+static int instruction_offset(const char *frame, const char *code) {
+    const struct layout *layout = python.layout;
+    if (layout->bytecode == NONE) return *(const int *)(frame + layout->instruction) * 2;
+    return pointer_at(frame, layout->instruction) - (code + layout->bytecode);
+}
+
+static union place place_of(const char *frame) {
+    static struct map cache;
+    const struct layout *layout = python.layout;
+    union place place = {0};
+    if (layout->owner != NONE && frame[layout->owner] >= OWNED_BY_INTERPRETER) return place;
+    const char *code = (const char *)((uintptr_t)pointer_at(frame, layout->code) & ~(uintptr_t)7); /* tagged in 3.14 */
+    if (!code || pointer_at(code, TYPE) != python.code_type) return place;
+
+    /* A freed code object's address can come back, so the key also holds what that code refers to. */
+    const char *filename = pointer_at(code, layout->filename);
+    int offset = instruction_offset(frame, code);
+    const uint64_t parts[] = {(uintptr_t)code, (uintptr_t)filename, *(const uint64_t *)(filename + STRING_HASH),
+                              (uintptr_t)pointer_at(code, layout->line_table), offset};
+    uint64_t key = 0;
+    for (size_t i = 0; i < COUNT(parts); i++) key = ((key ^ key >> 29) + parts[i]) * 0x9E3779B97F4A7C15u;
+    if ((place.packed = map_get(&cache, key))) return place;
+
+    char path[PATH_MAX];
+    int line = python.line_at(code, offset);
+    if (line <= 0 || !encode_path(filename, path)) return place;
+    bool hook = is_our_hook(path);
+    place = (union place){{intern(path), line, is_users(path), hook, hook && is_own_work(code), true}};
+    if (cache.used >= MOST_CACHED) map_clear(&cache);
+    map_put(&cache, key, place.packed);
+    return place;
+}
+
+struct site python_site(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_python);
+    const struct layout *layout = python.layout;
+    struct site site = {0};
+    const char *holder = layout && python.is_initialized() ? python.this_thread() : NULL;
+    if (holder && layout->thread_cframe != NONE) holder = pointer_at(holder, layout->thread_cframe);
+    if (!holder) return site;
+
+    recorder_lock();
+    const char *frame = pointer_at(holder, layout->current_frame);
+    for (int depth = 0; frame && depth < MOST_FRAMES && !site.file; depth++) {
+        union place place = place_of(frame);
+        site.own |= place.own_work;
+        if (!site.inner_file && !place.hook) site.inner_file = place.file, site.inner_line = place.line;
+        if (place.users) site.file = place.file, site.line = place.line;
+        frame = pointer_at(frame, layout->previous);
+    }
+    recorder_unlock();
+    return site;
+}

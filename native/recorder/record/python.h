@@ -1,0 +1,19 @@
+/* The Python line that the calling thread is running, read without the GIL. */
+#pragma once
+
+#include "base/table.h"
+
+/* Fields for a ROW. `file` is the innermost frame in the user's own code; `inner_file` the innermost of all. */
+#define SITE_FIELDS text_id file; uint32_t line; text_id inner_file; uint32_t inner_line;
+
+struct site {
+    SITE_FIELDS
+    bool own; /* the call is made by firstfault's own checks, and not by the program */
+};
+
+#define SET_SITE(row, site) \
+    ((row)->file = (site).file, (row)->line = (site).line, (row)->inner_file = (site).inner_file, \
+     (row)->inner_line = (site).inner_line)
+
+/* All zero in a thread that has no Python frames. Call it unlocked, after recorder_start. */
+struct site python_site(void);
