@@ -4,8 +4,8 @@ import math
 import random
 
 from firstfault.experiments.design import Design
-from firstfault.experiments.lab import Lab
-from firstfault.experiments.study import Study
+from firstfault.experiments.scheduler import Lab
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import Failure, How, Trial
 
 

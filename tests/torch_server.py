@@ -52,10 +52,10 @@ class Server:
         self.process.communicate()
 
     def run(self, program, bad=True, watched=True, **settings):
-        from firstfault.commands.saved_run import judge_run
         from firstfault.platforms.pytorch.arming import arm
-        from firstfault.watch.folder import create_run
-        from firstfault.watch.settings import Settings
+        from firstfault.runfolder.folder import create_run
+        from firstfault.runfolder.settings import Settings
+        from firstfault.workflows.analysis.run import judge_run
 
         self.runs += 1
         run = create_run(["python", program], Settings(**settings), self.folder / f"{self.runs}-{program}")

@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 
 from ascend.samples import core, extension
 from firstfault.model.cause import Cause
-from firstfault.platforms.ascend.core import pc, report
-from firstfault.platforms.ascend.core.errors import error_types, leading
-from firstfault.platforms.ascend.core.registers import unit_info
-from firstfault.platforms.ascend.core.report import CoreReport, Generation
-from firstfault.platforms.ascend.reading.incident import Incident
+from firstfault.platforms.ascend.aicore import pc, report
+from firstfault.platforms.ascend.aicore.errors import error_types, leading
+from firstfault.platforms.ascend.aicore.registers import unit_info
+from firstfault.platforms.ascend.aicore.report import CoreReport, Generation
+from firstfault.platforms.ascend.log_parsing.incident import Incident
 
 FIRST, SECOND = Generation.FIRST, Generation.SECOND
 

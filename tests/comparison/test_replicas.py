@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from comparison.seti_results import FLOOD, USUAL, result, signal
-from firstfault.commands import compare_each as command
 from firstfault.comparison import Options
 from firstfault.model.errors import InputError
+from firstfault.workflows.analysis import compare_batch as command
 
 ERROR = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
 

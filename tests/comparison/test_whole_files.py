@@ -12,9 +12,9 @@ import safetensors.numpy
 from xopen import xopen
 
 from firstfault import compare
-from firstfault.commands.compare_each import compare_each
 from firstfault.comparison import Options, result_file
 from firstfault.model.errors import InputError
+from firstfault.workflows.analysis.compare_batch import compare_each
 
 RIGHT = np.random.default_rng(0).standard_normal((40, 50), "f4")
 WRONG = np.where(np.arange(50) < 48, RIGHT, 0).astype("f4")

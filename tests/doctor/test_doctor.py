@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from firstfault.commands import device_state
 from firstfault.hardware.symptoms import health_fault, health_warnings
-from firstfault.platforms.cuda import health
+from firstfault.platforms.cuda import health as cuda_health
+from firstfault.workflows.devices import health
 
 REFUSING_DRIVER = """
 int cuInit(unsigned flags) { return RESULT; }
@@ -42,7 +42,7 @@ def test_a_device_that_miscalculates_fails_the_command_and_a_sound_one_passes(cl
 
 @pytest.mark.parametrize(("result", "cause"), [(803, "driver-mismatch"), (100, None)])
 def test_a_driver_that_does_not_start_is_explained(tmp_path, monkeypatch, result, cause):
-    from firstfault.commands.device_child import survey
+    from firstfault.workflows.devices.child import survey
 
     library = tmp_path / "libcuda.so.1"
     build = ["cc", "-shared", "-fPIC", f"-DRESULT={result}", "-xc", "-", "-o", library]
@@ -55,7 +55,7 @@ def test_a_driver_that_does_not_start_is_explained(tmp_path, monkeypatch, result
 
 
 def test_a_driver_that_crashes_costs_only_its_own_platform(tmp_path, monkeypatch):
-    from firstfault.commands.device_child import survey
+    from firstfault.workflows.devices.child import survey
 
     build = ["cc", "-shared", "-fPIC", "-DRESULT=*(volatile int *)0", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(build, input=REFUSING_DRIVER, text=True, check=True)
@@ -68,13 +68,13 @@ def test_xids_are_read_from_the_kernel_log(monkeypatch):
         (100.0, b"[   10.000000] NVRM: Xid (PCI:0000:3b:00): 79, pid=0, GPU has fallen off the bus."),
         (200.0, b"[  110.000000] eth0: link is up"),
     ]
-    monkeypatch.setattr(device_state, "KERNEL_LOG", os.devnull)
-    monkeypatch.setattr(device_state, "read_lines", lambda log: lines)
-    reading = device_state.take_reading(-1)
+    monkeypatch.setattr(health, "KERNEL_LOG", os.devnull)
+    monkeypatch.setattr(health, "read_lines", lambda log: lines)
+    reading = health.take_reading(-1)
     assert [(entry.fault.cause, entry.fault.device, entry.time) for entry in reading.logged] == [
         ("device-lost", "0000:3b:00", 100)
     ]
-    assert device_state.take_reading(reading.log_position).logged == []
+    assert health.take_reading(reading.log_position).logged == []
 
 
 @pytest.mark.parametrize("worn", [False, True])
@@ -95,6 +95,6 @@ def test_worn_memory_is_reported(monkeypatch, worn):
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", unsupported)
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
-    [device] = health.read()
+    [device] = cuda_health.read()
     assert (device.bus, device.health.ecc, device.health.celsius) == ("0000:3b:00", True, None)
     assert (bool(health_fault(device)), len(list(health_warnings(device)))) == (worn, 2 * worn)

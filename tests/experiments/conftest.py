@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from firstfault.commands import diagnosis
 from firstfault.model.cause import Outcome
 from firstfault.model.machine import Machine
 from firstfault.model.verdict import Verdict
+from firstfault.workflows.diagnosis import stages
 
 # Counts the runs in a file, so that a program can fail "at random" and still the same way in every test run.
 COUNTING = "run=$(($(cat kept/runs 2>/dev/null || echo 0) + 1)); echo $run > kept/runs\n"
@@ -43,5 +43,5 @@ def known_answers(monkeypatch):
         return test.verdict
 
     test.calls, test.verdict = 0, Verdict(outcome=Outcome.CLEAN, summary="sound", machine=Machine())
-    monkeypatch.setattr(diagnosis, "_known_answers", test)
+    monkeypatch.setattr(stages, "_known_answers", test)
     return test

@@ -2,7 +2,7 @@
 
 import pytest
 
-from firstfault.commands.scan import catalogue
+from firstfault.workflows.analysis.logs import catalogue
 from judge_events import ERROR, HINT, SUSPECT, first_of, job, system
 
 EFFECT_LINE = 1000

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from firstfault.commands.explain_each import explain_each
 from firstfault.judge.factors import factors, log_tail
 from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
+from firstfault.workflows.analysis.explain_batch import explain_each
 
 ANGLE = r"angle=angle range is : +(\S+)"
 FAILURE = "Cuda error 'find_pulse_kernel' in file 'pulse.cu' in line 66 : the launch timed out and was terminated.\n"

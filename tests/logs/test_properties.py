@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import firstfault
-from firstfault.commands.scan import catalogue
 from firstfault.judge.fold import rank_list
 from firstfault.logs import blocks, clock
 from firstfault.model.errors import InputError
 from firstfault.report.as_json import as_json
+from firstfault.workflows.analysis.logs import catalogue
 
 ERROR = b"RuntimeError: CUDA error: an illegal memory access was encountered"
 STEP = b"step 100 loss 2.989 and a few more words to fill the line up to 80 bytes .......\n"

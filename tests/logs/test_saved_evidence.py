@@ -102,7 +102,7 @@ def test_no_damage_to_a_run_folder_makes_it_clean(cli, tmp_path, damage):
 
 
 def test_damage_to_a_recording_that_holds_the_only_fault_is_seen(tmp_path):
-    from firstfault.watch.folder import open_run
+    from firstfault.runfolder.folder import open_run
 
     run = open_run(unpacked("run", tmp_path))
     run.exit_status = 0

@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 
-from firstfault.commands.scan import catalogue
 from firstfault.logs import engine
 from firstfault.logs.blocks import Block
 from firstfault.logs.fields import FieldReader
 from firstfault.logs.source import Source
 from firstfault.model.cause import Cause
 from firstfault.model.event import Findings
+from firstfault.workflows.analysis.logs import catalogue
 
 CATALOGUE = catalogue()
 CONTENT = CATALOGUE.content

@@ -5,8 +5,8 @@ import os
 import pytest
 
 import firstfault
-from firstfault.commands.explain_each import explain_each
 from firstfault.model.errors import InputError
+from firstfault.workflows.analysis.explain_batch import explain_each
 
 PROJECT = r"""
 version = 1

@@ -2,11 +2,11 @@
 
 import pytest
 
-from firstfault.commands.scan import scan_logs
 from firstfault.judge import judge
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Role
 from firstfault.model.fault import Fault, Location, Note, Step
+from firstfault.workflows.analysis.logs import scan_logs
 
 
 def recorded(cause, time=1.0, role=Role.ERROR):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from firstfault.commands.saved_run import judge_run
-from firstfault.commands.watching import watch
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.settings import Settings
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording.record import watch
 
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 

@@ -16,12 +16,12 @@ from firstfault.capsules.format import Capsule, CapturedBuffer, open_capsule
 from firstfault.capsules.platform import CannotReplay
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, taken_in
-from firstfault.commands.captures import pack
 from firstfault.model.errors import InputError
 from firstfault.platforms.opencl import replaying
 from firstfault.platforms.opencl.replay import oclgrind
 from firstfault.platforms.opencl.replay.packing import unwritten_ranges
 from firstfault.platforms.opencl.replay.reports import events_in
+from firstfault.workflows.replay.pack import pack
 
 needs_oclgrind = pytest.mark.skipif(not oclgrind.find_library(), reason="needs Oclgrind")
 

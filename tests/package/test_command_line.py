@@ -10,8 +10,8 @@ import typer
 from typer.testing import CliRunner
 
 from firstfault.cli import COMMANDS, application, main
-from firstfault.commands.sizes import parse_size
 from firstfault.model.errors import InputError
+from firstfault.model.units import parse_size
 
 
 def help_of(*words):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from firstfault.commands import trace_step
 from firstfault.model.cause import Cause, Outcome
+from firstfault.workflows.diagnosis import trace_nan
 from torch_server import PROGRAMS, line_of
 
 
@@ -55,8 +55,8 @@ def _traced_again(server, monkeypatch, program, bad_again):
         return server.run(program, bad_again, numerics=settings.numerics, variables=settings.variables).verdict
 
     first, said = server.run(program).verdict, []
-    assert trace_step.can_trace(first)
-    return trace_step.trace_step(first, watch, budget=300, say=said.append), said
+    assert trace_nan.can_trace(first)
+    return trace_nan.trace_step(first, watch, budget=300, say=said.append), said
 
 
 def test_the_command_line_reaches_a_program_that_imports_torch_itself(server, cli):

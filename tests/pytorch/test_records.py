@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstfault.commands.saved_run import judge_run
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
-from firstfault.platforms.pytorch.history import divergence, note
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
+from firstfault.platforms.pytorch.nan.loss_history import divergence, note
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.settings import Settings
+from firstfault.workflows.analysis.run import judge_run
 
 sizes = st.floats(0.01, 100)
 

@@ -10,11 +10,11 @@ import pytest
 from firstfault.experiments import record
 from firstfault.experiments.design import Design
 from firstfault.logs import catalogue
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.settings import Settings
 from firstfault.storage.inventory import INVENTORY
 from firstfault.storage.private import make_private_folder, write_private
-from firstfault.watch import pruning, trimming
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
+from firstfault.watch import retention, size_cap
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="run and diagnose are for Linux")
 
@@ -44,7 +44,7 @@ def is_pruned(folder):
     if record.is_record(folder):
         record.create(DESIGN, None).close()
     else:
-        pruning.remove_expired(folder.parent)
+        retention.remove_expired(folder.parent)
     return not folder.exists()
 
 
@@ -116,8 +116,8 @@ def test_the_size_cap_leaves_the_programs_own_files(tmp_path, monkeypatch):
     (run.path / "checkpoints").mkdir()
     for step in range(5):
         (run.path / f"checkpoints/900000{step}.pt").write_bytes(b"weights")
-    monkeypatch.setattr(trimming, "MOST_BYTES", 0)
-    trimming.trim(run)
+    monkeypatch.setattr(size_cap, "MOST_BYTES", 0)
+    size_cap.trim(run)
     assert len(list(run.path.glob("checkpoints/*"))) == 5
 
 

@@ -10,10 +10,10 @@ from firstfault.judge import judge
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Witness
 from firstfault.model.fault import Fault
-from firstfault.watch.ending import add_endings
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
-from firstfault.watch.tree import Tree
+from firstfault.recorded.exit_status import add_endings
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.process_tree import Tree
+from firstfault.runfolder.settings import Settings
 from watching import RUN, python
 
 CRASH = "int main(void) { return *(volatile int *)0; }"

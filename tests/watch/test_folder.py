@@ -9,8 +9,8 @@ import pytest
 
 from firstfault import platforms
 from firstfault.commands.run import run
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.settings import Settings
 from watching import RUN, python
 
 

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 import firstfault
-from firstfault.commands.saved_run import judge_run
-from firstfault.commands.watching import watch
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.settings import Settings
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording.record import watch
 from watching import eventually, is_gone, python
 
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstfault.watch.python_command import python_command
-from firstfault.watch.tree import Entry
+from firstfault.recorded.python_command import python_command
+from firstfault.runfolder.process_tree import Entry
 
 USES_TORCH = "import os, sys; sys.modules['jax'] = sys\n"  # any framework counts, and a real one is slow to import
 OUT_OF_MEMORY = "raise RuntimeError('CUDA out of memory. Tried to allocate 3.12 GiB.')"

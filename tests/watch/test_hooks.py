@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from firstfault import _native
-from firstfault.commands import watching
-from firstfault.commands.saved_run import judge_run
+from firstfault.runfolder.settings import Arming, Settings
 from firstfault.watch import environment
-from firstfault.watch.settings import Arming, Settings
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording import record
 from watching import RUN, python
 
 NOTHING = "int main(void) { return 0; }"
@@ -52,11 +52,11 @@ def with_hook(tmp_path, monkeypatch):
 
     def watch(hook_source, *command, **variables):
         (tmp_path / "hook.py").write_text(hook_source)
-        monkeypatch.setattr(watching, "_arm", lambda *_: [Arming(python_hooks=[tmp_path / "hook.py"])])
+        monkeypatch.setattr(record, "_arm", lambda *_: [Arming(python_hooks=[tmp_path / "hook.py"])])
         monkeypatch.chdir(tmp_path)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        run = watching.watch(command, Settings(), silent=True)
+        run = record.watch(command, Settings(), silent=True)
         return run, (run.path / "output.log").read_text()
 
     return watch
@@ -109,7 +109,7 @@ def test_an_installation_with_a_space_and_a_colon_in_its_path(tmp_path, monkeypa
     odd.mkdir()
     recorder = Path(shutil.copy(_native.library("libfirstfault.so"), odd))
     monkeypatch.setattr(environment._native, "library", lambda _name: recorder)
-    run = watching.watch(["sh", "-c", IS_HOOKED], Settings(), odd / "run folder", silent=True)
+    run = record.watch(["sh", "-c", IS_HOOKED], Settings(), odd / "run folder", silent=True)
     assert (run.exit_status, judge_run(run).outcome) == (0, "clean")
 
 
@@ -137,7 +137,7 @@ def test_every_way_to_start_a_program_works_and_is_checked(compiled, tmp_path, m
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path}")
     for way in WAYS:
         for extra in ([], ["cleared"]):
-            run = watching.watch(["./starter", way, *extra], Settings(), silent=True)
+            run = record.watch(["./starter", way, *extra], Settings(), silent=True)
             reported = any("did not load" in gap for gap in judge_run(run).not_checked)
             assert (way, run.exit_status, reported) == (way, 13, bool(extra))
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstfault import explain
-from firstfault.watch.folder import Clock, create_run, open_run
-from firstfault.watch.launcher import Member, host_names, membership
-from firstfault.watch.settings import Settings
-from firstfault.watch.transcript import write_timed_lines
+from firstfault.runfolder.folder import Clock, create_run, open_run
+from firstfault.runfolder.launcher import Member, host_names, membership
+from firstfault.runfolder.settings import Settings
+from firstfault.runfolder.transcript import write_timed_lines
 from watching import RUN, eventually, python, slurm_task
 
 RAISES = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>']

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstfault.commands.saved_run import judge_run
-from firstfault.commands.watching import watch
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Witness
 from firstfault.model.fault import Fault
-from firstfault.watch import kernel_log, transcript
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
-from firstfault.watch.transcript import Arrivals, Transcript
-from firstfault.watch.tree import Tree
+from firstfault.runfolder import kernel_log, transcript
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.process_tree import Tree
+from firstfault.runfolder.settings import Settings
+from firstfault.runfolder.transcript import Arrivals, Transcript
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording.record import watch
 from watching import python
 
 

@@ -11,10 +11,10 @@ import time
 import pytest
 
 from firstfault import explain
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.settings import Settings
 from firstfault.storage.private import write_private
-from firstfault.watch import pruning, trimming
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
+from firstfault.watch import retention, size_cap
 from watching import RUN, eventually, python
 
 NO_SUCH_PID = 5_000_000
@@ -89,8 +89,8 @@ def test_the_cap_takes_healthy_ended_processes_first_and_never_the_first_faults(
             os.utime(path, (order, order))
 
     def kept_under(megabytes):
-        monkeypatch.setattr(trimming, "MOST_BYTES", megabytes * 2**20)
-        trimming.trim(run)
+        monkeypatch.setattr(size_cap, "MOST_BYTES", megabytes * 2**20)
+        size_cap.trim(run)
         return [order for order, pid in enumerate(pids) if (run.path / "processes" / f"{pid}-0").exists()]
 
     assert kept_under(8) == [0, 1, 2, 3, 4, 5, 6]
@@ -124,6 +124,6 @@ def test_a_full_default_place_loses_its_oldest_runs_but_not_todays(state, monkey
         run.save()
         paths.append(aged(run, days))
     for megabytes, kept in ((3.5, 3), (0, 2)):
-        monkeypatch.setattr(pruning, "MOST_BYTES", megabytes * 2**20)
-        pruning.remove_excess(state)
+        monkeypatch.setattr(retention, "MOST_BYTES", megabytes * 2**20)
+        retention.remove_excess(state)
         assert set(state.iterdir()) == set(paths[:kept])

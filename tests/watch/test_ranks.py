@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from firstfault.commands import saved_run
-from firstfault.commands.watching import watch
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault
-from firstfault.watch.settings import Settings
-from firstfault.watch.transcript import Arrivals
+from firstfault.runfolder.settings import Settings
+from firstfault.runfolder.transcript import Arrivals
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording.record import watch
 
 WRITERS = r"""
 #include <fcntl.h>
@@ -93,7 +93,9 @@ def test_the_earliest_fault_by_our_clock_is_the_cause(monkeypatch, delay, first)
     run = watch(["sh", "-c", 'echo "$0"; exit 1', lines], Settings(), silent=True)
     raised = Arrivals(run.path / "output.log").of(3)
     on_the_device = Event(fault=Fault(cause=Cause.ILLEGAL_ADDRESS, summary="bad read", rank=0), time=raised + delay)
-    monkeypatch.setattr(saved_run, "each_platform", lambda *_, **__: [Findings(events=[on_the_device])])
-    verdict = saved_run.judge_run(run)
+    monkeypatch.setattr(
+        "firstfault.workflows.analysis.run.each_platform", lambda *_, **__: [Findings(events=[on_the_device])]
+    )
+    verdict = judge_run(run)
     assert (verdict.fault.cause, verdict.fault.rank) == first
     assert len(verdict.consequences) == 1

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstfault.watch.tables import FORMAT_VERSION, DamagedRecording, Table, rows_added
+from firstfault.runfolder.tables import FORMAT_VERSION, DamagedRecording, Table, rows_added
 
 KINDS = {
     "uint32_t": (ctypes.c_uint32, st.integers(0, 2**32 - 1)),

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+RECORDER = "libfirstfault.so"
+
 
 def library(name: str) -> Path:
     """The path of a compiled library, such as `libfirstfault.so`."""

@@ -10,7 +10,7 @@ from firstfault.capsules.format import Capsule
 from firstfault.capsules.taken import Taken
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault
-from firstfault.watch.recording import Recording
+from firstfault.runfolder.recording import Recording
 
 
 class CannotReplay(Exception):

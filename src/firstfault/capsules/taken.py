@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from firstfault.model.fault import Dim3
-from firstfault.watch.recording import Api, AtSite, Recording
-from firstfault.watch.tables import DamagedRecording
+from firstfault.runfolder.recording import Api, AtSite, Recording
+from firstfault.runfolder.tables import DamagedRecording
 
 
 class State(IntEnum):

@@ -63,8 +63,8 @@ def _compare(
         raise InputError("--unit is for replicas", fix="add --each")
     if len(paths) < 2 and not each:
         raise InputError("two results are needed", fix="give EXPECTED and ACTUAL, or a folder of replicas with --each")
-    from firstfault.commands.compare import reading
     from firstfault.comparison import Options, Tolerance, compare_results
+    from firstfault.workflows.analysis.results import reading
 
     read, fields = reading(dtype, None if shape is None else _lengths(shape)), dict(map(_field, field or []))
     options = Options(
@@ -72,8 +72,8 @@ def _compare(
     )
     lines = None
     if each:
-        from firstfault.commands.compare_each import compare_each
         from firstfault.report.batch import as_json_lines, factor_notes
+        from firstfault.workflows.analysis.compare_batch import compare_each
 
         verdict, batch = compare_each(paths, options, unit)
         verdict.evidence += factor_notes(batch)

@@ -74,7 +74,7 @@ def diagnose(
     if sys.platform != "linux":
         raise InputError("`diagnose` works only on Linux")
     from firstfault.commands.diagnose import diagnose
-    from firstfault.watch.own_process import undo_locale_coercion
+    from firstfault.watch.passthrough import undo_locale_coercion
 
     undo_locale_coercion()
     verdict = diagnose(

@@ -63,8 +63,8 @@ def register(app: typer.Typer) -> None:
 
 
 def _each(paths: list[str], fields: list[str], source: str | None, reports: Reports, csv_file: str | None) -> int:
-    from firstfault.commands.explain_each import explain_each
     from firstfault.report.batch import as_csv, as_json_lines, as_text, as_verdict
+    from firstfault.workflows.analysis.explain_batch import explain_each
 
     batch, names = explain_each(paths, fields, source)
     overview, shown = as_verdict(batch), "-" not in (*reports, csv_file)

@@ -16,7 +16,7 @@ from firstfault.model.verdict import Verdict
 from firstfault.report.text import inert
 
 if TYPE_CHECKING:
-    from firstfault.watch.folder import SavedRun
+    from firstfault.runfolder.folder import SavedRun
 
 _OUT = "Keep the evidence in this folder, even if the run is clean. A job's hosts and attempts can share one."
 _GUARD = "Also catch overruns that do not crash, with guard zones around each buffer."
@@ -62,8 +62,8 @@ def run(
     if sys.platform != "linux":
         raise InputError("`run` works only on Linux", fix="save the program's output and give it to `explain`")
     from firstfault.commands.run import record
-    from firstfault.watch.own_process import end_like, take_over_process, undo_locale_coercion
-    from firstfault.watch.settings import Settings
+    from firstfault.runfolder.settings import Settings
+    from firstfault.watch.passthrough import end_like, take_over_process, undo_locale_coercion
 
     undo_locale_coercion()
     take_over_process()
@@ -83,7 +83,7 @@ def run(
 
 def _warn_of_dispatcher(command: list[str]) -> None:
     """Before the job has spent its hours, and not only in the verdict."""
-    from firstfault.watch.dispatchers import dispatcher_of, right_form
+    from firstfault.recorded.remote_launchers import dispatcher_of, right_form
 
     if name := dispatcher_of(command):
         step = right_form(name)

@@ -1,1 +1,1 @@
-"""One module a command, joining the layers below."""
+"""The public functions, one for each command."""

@@ -4,12 +4,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from firstfault import platforms
-from firstfault.comparison import Options, Reading, Tolerance, compare_results
-from firstfault.comparison.number_types import dtype_named
+from firstfault.comparison import Options, Tolerance, compare_results
 from firstfault.model.cause import Outcome
-from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
+from firstfault.workflows.analysis.results import reading
 
 
 def compare(
@@ -54,13 +52,3 @@ def compare(
         show(verdict, report)
         raise AssertionError(report.getvalue().rstrip())
     return verdict
-
-
-def reading(dtype: str | None, shape: Sequence[int] | None) -> Reading:
-    if shape is not None and dtype is None:
-        raise InputError("--shape describes raw binary, so it needs --dtype too")
-    return Reading(
-        None if dtype is None else dtype_named(dtype),
-        None if shape is None else tuple(map(int, shape)),
-        platforms.modules("results"),
-    )

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import IO
 
 from firstfault.capsules.request import LIMIT_FLAG
-from firstfault.commands.diagnosis import Diagnosis
-from firstfault.commands.from_run import Origin
-from firstfault.commands.sizes import parse_size
 from firstfault.experiments import record
+from firstfault.experiments.budget import Effort
 from firstfault.experiments.design import Design, read_tasks
-from firstfault.experiments.effort import Effort
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.model.errors import InputError
+from firstfault.model.units import parse_size
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import Progress
+from firstfault.workflows.diagnosis.from_run import Origin
+from firstfault.workflows.diagnosis.stages import Diagnosis
 
 Name = str | os.PathLike[str]
 

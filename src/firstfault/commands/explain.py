@@ -2,17 +2,16 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from firstfault.commands.evidence import Examiner
 from firstfault.logs.blocks import Block
 from firstfault.logs.scratch import Scratch
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
-from firstfault.report.progress import Progress
+from firstfault.report.progress import terminal_progress
+from firstfault.workflows.analysis.inputs import Examiner
 
 Name = str | os.PathLike[str]
 
@@ -31,10 +30,6 @@ def explain(*paths: Name | Sequence[Name], source: Name | None = None) -> Verdic
 
     tree = SourceTree(os.fspath(source))
     return tree.annotated(_read(names))
-
-
-def terminal_progress() -> Progress:
-    return Progress(sys.stderr if sys.stderr and sys.stderr.isatty() else None)
 
 
 def _read(names: Sequence[str]) -> Verdict:

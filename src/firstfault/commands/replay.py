@@ -12,13 +12,13 @@ from firstfault.capsules.contents import export as export_buffers
 from firstfault.capsules.contents import make_export_folder, set_types
 from firstfault.capsules.format import Capsule, open_capsule
 from firstfault.capsules.platform import Replayed
-from firstfault.commands.captures import replayer_of
-from firstfault.commands.replaying import Replay
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.workflows.replay.pack import replayer_of
+from firstfault.workflows.replay.trials import Replay
 
 DEFAULT_TIMEOUT = 600.0
 _MOST_REPEATS = 1_000_000

@@ -8,16 +8,16 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from firstfault.commands.watching import raise_signals, watch
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Step
 from firstfault.model.verdict import Verdict
-from firstfault.watch.folder import FolderTaken, SavedRun, remove_run
-from firstfault.watch.launcher import Member, membership
-from firstfault.watch.pruning import remove_excess
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.folder import FolderTaken, SavedRun, remove_run
+from firstfault.runfolder.launcher import Member, membership
+from firstfault.runfolder.settings import Settings
+from firstfault.watch.retention import remove_excess
 from firstfault.watch.threads import in_background
+from firstfault.workflows.recording.record import raise_signals, watch
 
 _HEAD_START_SECONDS = 0.02  # a program that ends sooner is not kept waiting for modules that it may not need
 
@@ -63,7 +63,7 @@ def record(
     ended = threading.Event()
 
     def load() -> None:
-        for name in ("firstfault.commands.saved_run", "firstfault.commands.scan"):
+        for name in ("firstfault.workflows.analysis.run", "firstfault.workflows.analysis.logs"):
             if not ended.wait(_HEAD_START_SECONDS):
                 with suppress(Exception):  # the import that needs it will say what is wrong
                     import_module(name)
@@ -71,7 +71,7 @@ def record(
     told: set[object] = set()
 
     def on_news(run: SavedRun) -> bool:
-        from firstfault.commands.notices import announce
+        from firstfault.workflows.recording.live_faults import announce
 
         return announce(run, told, tell)
 
@@ -89,8 +89,8 @@ def record(
 
 def conclude(saved: SavedRun, *, keep: bool) -> Verdict:
     """Judge the run. A clean one leaves no folder, unless asked to."""
-    from firstfault.commands.next_run import advise
-    from firstfault.commands.saved_run import judge_run
+    from firstfault.workflows.analysis.next_steps import advise
+    from firstfault.workflows.analysis.run import judge_run
 
     verdict = advise(judge_run(saved), saved)
     if verdict.outcome is Outcome.CLEAN and not keep and verdict.reproducer is None:

@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from firstfault.comparison.content import Entries, Text
-from firstfault.comparison.contents import Options, compare_contents
+from firstfault.comparison.dispatch import Options, compare_contents
+from firstfault.comparison.entries import Entries, Text
 from firstfault.comparison.readers.files import Reading, read_path
 from firstfault.comparison.readers.objects import entries_of
 from firstfault.comparison.repeats import across_runs

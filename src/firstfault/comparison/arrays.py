@@ -9,10 +9,10 @@ from firstfault.comparison.difference import Difference, Sample, measure
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import ulp_distance
+from firstfault.comparison.shapes.base import Manner
 from firstfault.comparison.shapes.causes import USUAL_CAUSE, usual_cause
 from firstfault.comparison.shapes.error_map import LEGEND, drawn, map_errors
 from firstfault.comparison.shapes.how import read_manner
-from firstfault.comparison.shapes.manner import Manner
 from firstfault.comparison.shapes.where import Place, read_place
 from firstfault.comparison.storage import Array, Positions, gather
 from firstfault.comparison.tolerance import Limits, Tolerance, root_mean_square

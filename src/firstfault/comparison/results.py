@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from firstfault.comparison.content import Annotated, Content, Entries, Trace
-from firstfault.comparison.contents import Options, compare_contents, emptiness
+from firstfault.comparison.dispatch import Options, compare_contents, emptiness
+from firstfault.comparison.entries import Annotated, Content, Entries, Trace
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.metadata import IGNORE_METADATA, add_difference, listed
 from firstfault.comparison.readers.files import reading_of

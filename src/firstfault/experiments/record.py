@@ -26,10 +26,10 @@ from firstfault.experiments.design import Design
 from firstfault.experiments.trial import Trial
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
+from firstfault.runfolder.folder import own_folders, remove_run
 from firstfault.storage.inventory import INVENTORY, is_untouched, write_inventory
 from firstfault.storage.private import make_output_folder, make_private_folder, private_opener, write_private
-from firstfault.watch.folder import own_folders, remove_run
-from firstfault.watch.pruning import remove_expired
+from firstfault.watch.retention import remove_expired
 
 VERSION = 1
 VERDICT, STDIN = "verdict.json", "stdin"

@@ -13,8 +13,8 @@ import hyperscan
 import msgspec
 import platformdirs
 
+from firstfault.logs.fuzzy_codes import LooseTable
 from firstfault.logs.lines import Line, LineReader
-from firstfault.logs.loose import LooseTable
 from firstfault.logs.signature import Part, Row, Signature, SignatureFile
 from firstfault.model.errors import InputError
 from firstfault.storage.private import make_private_folder, write_private

@@ -6,13 +6,13 @@ from firstfault.logs import project
 from firstfault.logs.blocks import Block
 from firstfault.logs.catalogue import Catalogue, groups, regex
 from firstfault.logs.clock import set_times
-from firstfault.logs.describe import describe, summary_of
 from firstfault.logs.inputs import reason
 from firstfault.logs.job import Hit, Job, Log
 from firstfault.logs.lines import whole_number
+from firstfault.logs.outlived import Aftermath
 from firstfault.logs.scanner import Scanner
 from firstfault.logs.source import Source
-from firstfault.logs.survival import Aftermath
+from firstfault.logs.to_event import describe, summary_of
 from firstfault.model.event import Findings, Role
 from firstfault.model.fault import Note
 from firstfault.model.wording import counted

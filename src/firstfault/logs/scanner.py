@@ -8,10 +8,10 @@ In a flood, lines that differ only in their numbers are counted instead of exami
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from firstfault.logs.ahead import searched
 from firstfault.logs.blocks import AFTER, BEFORE, TAIL, Block, blocks
 from firstfault.logs.catalogue import Catalogue
 from firstfault.logs.job import Hit, Log, Surroundings
+from firstfault.logs.prefetch import searched
 
 _REACH = 2048  # of a line, on each side of a match
 _EXAMINED = 200  # lines of one pattern, before its repeats are only counted

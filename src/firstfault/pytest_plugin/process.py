@@ -12,15 +12,15 @@ from typing import Any
 
 import pytest
 
-from firstfault.commands.saved_run import recorded_findings
-from firstfault.commands.watching import watch
 from firstfault.judge.fold import likeness
 from firstfault.model.event import Findings
 from firstfault.pytest_plugin import CHANNEL, IMPORT_PATH
 from firstfault.pytest_plugin.messages import Briefing
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.news import News
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.settings import Settings
+from firstfault.watch.change_detector import News
+from firstfault.workflows.analysis.run import recorded_findings
+from firstfault.workflows.recording.record import watch
 
 _START = "import os, sys; os.chdir({!r}); sys.path[:] = {!r}; import pytest; sys.exit(pytest.main())"
 

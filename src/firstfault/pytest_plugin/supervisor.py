@@ -7,7 +7,6 @@ import warnings
 
 import pytest
 
-from firstfault.commands.saved_run import judge_run
 from firstfault.judge import judge
 from firstfault.model.cause import Cause, Outcome
 from firstfault.model.event import Event, Role, Witness
@@ -16,9 +15,10 @@ from firstfault.model.verdict import Verdict
 from firstfault.pytest_plugin.messages import Done, Exited, Ready, Report, RunTest, Variant, Warned
 from firstfault.pytest_plugin.process import WatchedProcess
 from firstfault.pytest_plugin.reports import Reports
-from firstfault.watch.folder import SavedRun, remove_run
-from firstfault.watch.pruning import remove_excess
-from firstfault.watch.transcript import OUTPUT
+from firstfault.runfolder.folder import SavedRun, remove_run
+from firstfault.runfolder.transcript import OUTPUT
+from firstfault.watch.retention import remove_excess
+from firstfault.workflows.analysis.run import judge_run
 
 # A test may provoke these on purpose, and they leave the process as it was.
 _REFUSALS = (Cause.LAUNCH_CONFIG, Cause.LAUNCH_RESOURCES, Cause.ARCH_MISMATCH, Cause.INVALID_API_USE)

@@ -31,7 +31,7 @@ class Worker:
         os.set_inheritable(descriptor, False)
         self._supervisor = Connection(descriptor)
         self._briefing: Briefing = self._supervisor.recv()
-        self._platforms = platforms.modules("testing")
+        self._platforms = platforms.modules("pytest_hooks")
         self._sending = threading.Lock()
         self._pid = os.getpid()
         self._last_variants: dict[str, Variant] = {}

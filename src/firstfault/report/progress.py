@@ -1,6 +1,7 @@
 """Each step and the current estimate, for a person who is waiting."""
 
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,3 +41,7 @@ class Progress:
             with suppress(OSError):  # a reader that has gone must not cost the trials
                 self._stream.write(text)
                 self._stream.flush()
+
+
+def terminal_progress() -> Progress:
+    return Progress(sys.stderr if sys.stderr and sys.stderr.isatty() else None)

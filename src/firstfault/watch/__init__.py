@@ -1,1 +1,1 @@
-"""Start a program, record it, and read the run folder back."""
+"""Start a program, supervise it, and write its run folder."""

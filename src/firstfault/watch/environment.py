@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from firstfault import _native
-from firstfault.watch.folder import SavedRun, own_folders
-from firstfault.watch.settings import Arming, Settings
+from firstfault._native import RECORDER
+from firstfault.runfolder.folder import SavedRun, own_folders
+from firstfault.runfolder.settings import Arming, Settings
 
-RECORDER = "libfirstfault.so"
 _STARTUP = Path(__file__).with_name("startup")
 _OWN_HOOKS = (_STARTUP / "after_import.py", _STARTUP / "at_exit.py")
 _CHANGES = "FIRSTFAULT_CHANGES"  # {name: [the user's value, ours]}, for a run inside this one to undo

@@ -11,9 +11,9 @@ from pathlib import Path
 from shutil import copyfile
 
 from firstfault.model.errors import InputError
+from firstfault.runfolder.folder import DISK_FULL, MANIFEST, Clock, SavedRun, remove_run
 from firstfault.storage.inventory import INVENTORY
 from firstfault.storage.private import make_private_folder
-from firstfault.watch.folder import DISK_FULL, MANIFEST, Clock, SavedRun, remove_run
 
 _MAPPED = "processes"  # the recorder writes these through memory, which leaves their times unchanged
 _TIMESTAMP_TICK = 0.01

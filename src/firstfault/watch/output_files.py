@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.threads import in_background
-from firstfault.watch.transcript import Transcript
 
 _LOOK_SECONDS = 0.02
 _THOROUGH_SECONDS = 1.0

@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from firstfault.watch.folder import SavedRun
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.output_files import Follower, OutputFile, is_regular_file, other_writers
 from firstfault.watch.relay import GRACE_SECONDS, Channel
-from firstfault.watch.transcript import Transcript
 
 STDOUT, STDERR = 1, 2
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}

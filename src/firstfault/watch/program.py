@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from firstfault.model.errors import InputError
-from firstfault.watch.folder import SavedRun
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.outputs import STDERR, STDOUT, Outputs
-from firstfault.watch.own_process import is_taken_over, wait_for
+from firstfault.watch.passthrough import is_taken_over, wait_for
 from firstfault.watch.signals import HARMLESS, STOPS, Caught, CommandLineForwarder, LibraryForwarder
 from firstfault.watch.threads import in_background
-from firstfault.watch.transcript import Transcript
 
 _TICK_SECONDS = 0.2
 _LAST_WORDS_SECONDS = 0.05  # to carry what a stopping program wrote, such as the codes that restore the screen

@@ -9,9 +9,9 @@ import threading
 import time
 from contextlib import suppress
 
+from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.terminal import StandIn
 from firstfault.watch.threads import in_background
-from firstfault.watch.transcript import Transcript
 
 _READ_BYTES = 1 << 16
 GRACE_SECONDS = 0.3  # for a `tee` or a worker that ends just after the program

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from firstfault.watch.own_process import ignored_at_start
+from firstfault.watch.passthrough import ignored_at_start
 from firstfault.watch.threads import in_background
 
 _CATCHABLE = frozenset(map(int, signal.valid_signals())) - {signal.SIGKILL, signal.SIGSTOP}

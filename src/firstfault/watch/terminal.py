@@ -92,7 +92,7 @@ class StandIn:
                     pause = _FIRST_PAUSE_SECONDS
 
     def _wants_keys(self) -> bool:
-        from firstfault.watch.readers import is_being_read
+        from firstfault.watch.terminal_readers import is_being_read
 
         self.follow()
         known = is_being_read(self.name)

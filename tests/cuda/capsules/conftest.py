@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from firstfault.commands.locate import Plan, locate
-from firstfault.commands.locate.reruns import Reruns
 from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.running.stdin import Stdin
+from firstfault.workflows.diagnosis.locate import Plan, locate
+from firstfault.workflows.diagnosis.locate.reruns import Reruns
 
 HERE = Path(__file__).parent
 
@@ -48,7 +48,9 @@ def fake_gpu(stand_ins, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(stand_ins))
     monkeypatch.setattr("firstfault.platforms.cuda.replay.checking.find_tool", lambda name: None)
     # The stand-in driver cannot run the guards' kernels.
-    monkeypatch.setattr("firstfault.commands.locate.session.Session.with_guards", lambda session, first: None)
+    monkeypatch.setattr(
+        "firstfault.workflows.diagnosis.locate.session.Session.with_guards", lambda session, first: None
+    )
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from firstfault.platforms.cuda import arming
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.settings import Settings
 
 RECORDED = Path(__file__).parents[1] / "dump" / "recorded"
 

@@ -51,7 +51,7 @@ def forks(_):
     locks = [value for found in holders for value in vars(found).values() if type(value) is type(threading.RLock())]
     _plant(_ours("Training"), set())
     del holders
-    never_arrives = torch.full((1,), sys.modules["_firstfault_torch.mailbox"]._SENTINEL)
+    never_arrives = torch.full((1,), sys.modules["_firstfault_torch.base.readback"]._SENTINEL)
     monitor._mailbox._posted.append((never_arrives, _Pinned()))
     held, release = threading.Event(), threading.Event()
 

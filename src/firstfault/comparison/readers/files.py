@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from firstfault.comparison.content import Annotated, Binary, Content, Entries, Text, Trace
+from firstfault.comparison.entries import Annotated, Binary, Content, Entries, Text, Trace
 from firstfault.comparison.metadata import listed
 from firstfault.comparison.number_types import DType
 from firstfault.comparison.readers import numpy_files, safetensors_files, torch_files

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from firstfault.comparison.content import Annotated, Entries
+from firstfault.comparison.entries import Annotated, Entries
 from firstfault.comparison.readers.objects import as_array
 from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array, map_file, release, scratch, view

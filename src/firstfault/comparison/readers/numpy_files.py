@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from firstfault.comparison.content import Entries
+from firstfault.comparison.entries import Entries
 from firstfault.comparison.number_types import dtype_named
 from firstfault.comparison.readers.archive import Archive
 from firstfault.comparison.storage import Array, view

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from firstfault.comparison.content import Entries
+from firstfault.comparison.entries import Entries
 from firstfault.comparison.number_types import dtype_named, unpacked_float4
 from firstfault.comparison.storage import Array
 from firstfault.model.errors import InputError

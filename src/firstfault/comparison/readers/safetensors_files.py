@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from firstfault.comparison.content import Annotated, Entries
+from firstfault.comparison.entries import Annotated, Entries
 from firstfault.comparison.number_types import dtype_named, unpacked_float4
 from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array, map_file, view

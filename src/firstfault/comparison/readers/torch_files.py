@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from firstfault.comparison import safe_pickle
-from firstfault.comparison.content import Annotated, Entries
+from firstfault.comparison.entries import Annotated, Entries
 from firstfault.comparison.number_types import DType, dtype_named, unpacked_float4
 from firstfault.comparison.readers.archive import Archive
 from firstfault.comparison.readers.objects import TORCH_FLOAT4, entries_of

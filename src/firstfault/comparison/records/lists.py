@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from firstfault.comparison.content import Text
+from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule, Value
 from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally

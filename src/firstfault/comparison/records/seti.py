@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from firstfault.comparison.content import Text
+from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule
 from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally

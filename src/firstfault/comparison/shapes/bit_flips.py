@@ -5,7 +5,7 @@ import numpy as np
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import FloatFormat, flipped_bits, float_format, widened
 from firstfault.comparison.scan import integer_difference
-from firstfault.comparison.shapes.manner import Manner, nearly_all
+from firstfault.comparison.shapes.base import Manner, nearly_all
 from firstfault.comparison.storage import Array, Flags
 from firstfault.model.comparison import How
 

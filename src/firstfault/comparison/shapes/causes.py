@@ -4,7 +4,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_number, widened
-from firstfault.comparison.shapes.manner import Manner
+from firstfault.comparison.shapes.base import Manner
 from firstfault.comparison.shapes.where import Place
 from firstfault.model.comparison import How, Where
 from firstfault.model.fault import Note

@@ -4,7 +4,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import FloatFormat, flipped_bits, is_integer, named_format, widened
-from firstfault.comparison.shapes.manner import Manner, nearly_all
+from firstfault.comparison.shapes.base import Manner, nearly_all
 from firstfault.comparison.storage import Array, Flags
 from firstfault.comparison.tolerance import root_mean_square
 from firstfault.model.comparison import How

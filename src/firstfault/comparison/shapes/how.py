@@ -8,9 +8,9 @@ import numpy as np
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import integer_difference
+from firstfault.comparison.shapes.base import Manner, nearly_all
 from firstfault.comparison.shapes.bit_flips import bit_flip
 from firstfault.comparison.shapes.formats import flushed, non_finite, rounded, saturated, wrapped
-from firstfault.comparison.shapes.manner import Manner, nearly_all
 from firstfault.comparison.shapes.moved import moved
 from firstfault.comparison.shapes.noise import noisy
 from firstfault.comparison.storage import Array

@@ -8,7 +8,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_integer, is_number, widened
-from firstfault.comparison.shapes.manner import Manner, nearly_all
+from firstfault.comparison.shapes.base import Manner, nearly_all
 from firstfault.comparison.storage import Array, Flags, Positions, flat_range, gather, pieces
 from firstfault.comparison.wrong_set import spread
 from firstfault.model.comparison import How

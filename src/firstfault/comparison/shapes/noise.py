@@ -6,8 +6,8 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference, Sample
 from firstfault.comparison.number_types import widened
+from firstfault.comparison.shapes.base import Manner, nearly_all
 from firstfault.comparison.shapes.formats import MOST_NOISE, slight
-from firstfault.comparison.shapes.manner import Manner, nearly_all
 from firstfault.comparison.storage import Array, Positions
 from firstfault.comparison.tolerance import root_mean_square
 from firstfault.comparison.wrong_set import spread

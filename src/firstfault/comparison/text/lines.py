@@ -12,8 +12,8 @@ import numpy as np
 from firstfault.comparison.arrays import placed
 from firstfault.comparison.difference import Difference, measure
 from firstfault.comparison.finding import Finding
+from firstfault.comparison.shapes.base import Manner
 from firstfault.comparison.shapes.how import read_manner
-from firstfault.comparison.shapes.manner import Manner
 from firstfault.comparison.shapes.where import read_place
 from firstfault.comparison.text.limits import joined, printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 
-from firstfault.comparison.content import Text
+from firstfault.comparison.entries import Text
 from firstfault.comparison.text.layout import find_layout, numbers_in, usual_length
 from firstfault.comparison.text.numerals import plain
 from firstfault.comparison.text.rows import BLANKS, Row, is_empty, may_be_row, split

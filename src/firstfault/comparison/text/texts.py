@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from firstfault.comparison.content import Text
+from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.storage import Array
 from firstfault.comparison.text.lines import compare_lines

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from firstfault.experiments.findings import advice, drift, failures, tables, triggers
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.study import Study
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import tally
 from firstfault.experiments.wording import percent, rate_in_words
 from firstfault.model.cause import Cause, Outcome

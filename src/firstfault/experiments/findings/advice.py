@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from firstfault.experiments.design import Design
 from firstfault.experiments.findings.drift import CLEAR_STATE
 from firstfault.experiments.inference.rates import trials_to_see
-from firstfault.experiments.study import Study
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import Plan
 from firstfault.experiments.wording import listed
 from firstfault.model.cause import Outcome

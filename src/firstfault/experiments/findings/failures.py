@@ -6,7 +6,7 @@ from pathlib import Path
 
 from firstfault.experiments.design import Design
 from firstfault.experiments.running.process import describe_status
-from firstfault.experiments.study import Study
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import Failure, How
 from firstfault.experiments.wording import condition
 from firstfault.model.cause import Cause, Outcome
@@ -14,7 +14,7 @@ from firstfault.model.fault import Fault, Location, Note
 from firstfault.model.trigger import FailureKind, Trigger
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
-from firstfault.watch.ending import death_by_signal
+from firstfault.recorded.exit_status import death_by_signal
 
 
 def verdict_of(failure: Failure, design: Design, folder: Path) -> Verdict:

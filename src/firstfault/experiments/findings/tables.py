@@ -5,7 +5,7 @@ from decimal import Decimal
 from statistics import median
 
 from firstfault.experiments.parameters import Span
-from firstfault.experiments.study import Study
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import Trial, tally
 from firstfault.model.fault import Note
 from firstfault.model.trigger import Cell, Trigger

@@ -9,7 +9,7 @@ from firstfault.experiments.parameters import Span
 from firstfault.experiments.searches.matrix import Matrix
 from firstfault.experiments.searches.order import Dependence
 from firstfault.experiments.searches.threshold import Crossing, ThresholdSearch
-from firstfault.experiments.study import Study
+from firstfault.experiments.strategy import Study
 from firstfault.experiments.trial import tally
 from firstfault.experiments.wording import condition, listed, rate_in_words
 from firstfault.model.cause import Certainty

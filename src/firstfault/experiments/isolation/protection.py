@@ -19,7 +19,7 @@ from firstfault.experiments.isolation.overlay import Overlay, UserOverlay
 from firstfault.experiments.isolation.preload import Preload
 from firstfault.experiments.isolation.view import Unsuitable, View
 from firstfault.model.errors import InputError
-from firstfault.watch.folder import DISK_FULL
+from firstfault.runfolder.folder import DISK_FULL
 from firstfault.watch.kill_tree import GRACE_SECONDS
 
 Result = TypeVar("Result")

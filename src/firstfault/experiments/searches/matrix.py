@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.inference.cells import CellBelief
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.lab import Lab
+from firstfault.experiments.scheduler import Lab
 from firstfault.experiments.searches.rate import TRIALS_TO_LOOK, is_useful
 from firstfault.experiments.trial import Plan, Trial, tally
 from firstfault.experiments.wording import condition, listed, rate_in_words

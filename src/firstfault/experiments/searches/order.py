@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.inference.culprits import CulpritBelief
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.lab import Lab
+from firstfault.experiments.scheduler import Lab
 from firstfault.experiments.searches import rate
 from firstfault.experiments.trial import Failure, Plan, Trial, tally
 from firstfault.experiments.wording import rate_in_words

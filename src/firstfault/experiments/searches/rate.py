@@ -1,7 +1,7 @@
 """How often one plan fails."""
 
 from firstfault.experiments.inference.rates import Tally, trials_to_see
-from firstfault.experiments.lab import Lab
+from firstfault.experiments.scheduler import Lab
 from firstfault.experiments.trial import Plan, Trial, commonest_kind, tally
 from firstfault.experiments.wording import rate_in_words
 

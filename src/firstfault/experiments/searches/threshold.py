@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from firstfault.experiments.inference.edge import Edge, EdgeBelief
 from firstfault.experiments.inference.multiples import Inquiry, inquire
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.lab import Lab
 from firstfault.experiments.parameters import Span
+from firstfault.experiments.scheduler import Lab
 from firstfault.experiments.searches.rate import TRIALS_TO_LOOK
 from firstfault.experiments.trial import Plan, Trial, commonest_kind, tally
 

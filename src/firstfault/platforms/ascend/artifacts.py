@@ -35,7 +35,7 @@ def read(paths: Sequence[Path]) -> Findings:
 
     bundle = Bundle({path: str(path) for path in paths})
     if bundle.dumps:
-        from firstfault.platforms.ascend.steps import overflow
+        from firstfault.platforms.ascend.analysis import overflow
 
         return overflow.search(bundle)
     return Findings(

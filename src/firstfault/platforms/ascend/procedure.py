@@ -7,11 +7,11 @@ from firstfault.logs.job import Hit, Job
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Fault, Note
+from firstfault.platforms.ascend.analysis import arguments, data, earlier, error_type, instruction, task, tensors
+from firstfault.platforms.ascend.analysis.inquiry import Inquiry
 from firstfault.platforms.ascend.bundle import Bundle
-from firstfault.platforms.ascend.reading import console, details, mindspore, noise, ranks, reasons, sightings
-from firstfault.platforms.ascend.reading.sightings import Sighting
-from firstfault.platforms.ascend.steps import arguments, data, earlier, error_type, instruction, task, tensors
-from firstfault.platforms.ascend.steps.inquiry import Inquiry
+from firstfault.platforms.ascend.log_parsing import console, details, mindspore, noise, ranks, reasons, sightings
+from firstfault.platforms.ascend.log_parsing.sightings import Sighting
 
 _NO_FILES = Bundle({})
 
@@ -32,7 +32,7 @@ def run(job: Job, hits: Sequence[Hit]) -> None:
         details.add(first, job)
         _investigate(job, first, Inquiry(first.incident, bundle, first.event))
     elif bundle.dumps:
-        from firstfault.platforms.ascend.steps import overflow
+        from firstfault.platforms.ascend.analysis import overflow
 
         job.findings.extend(overflow.search(bundle))
 
@@ -75,7 +75,7 @@ def _overflow(inquiry: Inquiry) -> None:
     """Training survives overflows, so one that came before a crash is evidence rather than the fault."""
     if not inquiry.bundle.dumps.keys() - {inquiry.dump_path}:
         return
-    from firstfault.platforms.ascend.steps import overflow
+    from firstfault.platforms.ascend.analysis import overflow
 
     found = overflow.search(inquiry.bundle, skip=inquiry.dump_path)
     for event in found.events:
@@ -87,6 +87,6 @@ def _reproduce(inquiry: Inquiry) -> None:
     if inquiry.dump is None:
         inquiry.lacks("a single-operator reproducer", data.dump_supply(inquiry))
         return
-    from firstfault.platforms.ascend.steps import capsule
+    from firstfault.platforms.ascend.analysis import capsule
 
     capsule.write(inquiry, inquiry.dump)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from firstfault.runfolder.settings import Arming, Settings
 from firstfault.storage.private import make_private_folder, write_private
-from firstfault.watch.settings import Arming, Settings
 
 DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/checks/dump/dumps.c expects
 WHY_NO_DUMPS = "dumps-off.txt"

@@ -19,7 +19,7 @@ from firstfault.platforms.cuda.driver import LIBRARY, Driver, DriverError
 from firstfault.platforms.cuda.known_answers import module_for
 from firstfault.platforms.cuda.recording.codes import STICKY, code_of, spelled
 from firstfault.platforms.cuda.tools import INSTALL_COMMAND, find_tool
-from firstfault.watch.settings import Settings
+from firstfault.runfolder.settings import Settings
 
 _LIBRARIES = (LIBRARY, "libnvidia-ml.so.1", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0")
 _TOOLS = {"CUDA instructions": "nvdisasm", "CUDA races and reads": "compute-sanitizer"}

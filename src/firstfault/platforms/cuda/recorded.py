@@ -1,7 +1,7 @@
 """What a run folder says about CUDA."""
 
 from firstfault.model.event import Findings
-from firstfault.watch.folder import SavedRun
+from firstfault.runfolder.folder import SavedRun
 
 
 def read(run: SavedRun) -> Findings:

@@ -9,7 +9,7 @@ from firstfault.capsules.taken import Taken
 from firstfault.model.event import Findings
 from firstfault.model.fault import Fault
 from firstfault.platforms.cuda.demangle import demangle, short_name
-from firstfault.watch.recording import Recording
+from firstfault.runfolder.recording import Recording
 
 
 def capture_variables(scratch: Path) -> dict[str, str]:

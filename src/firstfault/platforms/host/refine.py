@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from firstfault.logs.describe import shortened
 from firstfault.logs.job import Hit, Job, Log
+from firstfault.logs.to_event import shortened
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Fault, Location, Note, Step

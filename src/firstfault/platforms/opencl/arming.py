@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from firstfault.watch.settings import Arming, Settings
+from firstfault.runfolder.settings import Arming, Settings
 
 # A program that pyopencl loads from its cache of binaries has no source and no argument names.
 BUILD_FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1"}

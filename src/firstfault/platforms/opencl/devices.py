@@ -15,7 +15,7 @@ from firstfault.hardware.platform import GROUP, DeviceFailed, Survey, Untestable
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
 from firstfault.model.machine import Check, Device, Machine
-from firstfault.platforms.opencl.mending import mend
+from firstfault.platforms.opencl.pocl_workaround import mend
 from firstfault.platforms.opencl.replay.oclgrind import find_library
 
 _INSTALL = "pip install pyopencl pocl-binary-distribution"

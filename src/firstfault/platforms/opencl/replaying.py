@@ -9,7 +9,7 @@ from firstfault.platforms.opencl.arming import BUILD_FROM_SOURCE
 from firstfault.platforms.opencl.replay import oclgrind
 from firstfault.platforms.opencl.replay.packing import pack
 from firstfault.platforms.opencl.replay.running import replay
-from firstfault.watch.recording import Recording
+from firstfault.runfolder.recording import Recording
 
 __all__ = ["capture_variables", "check", "name", "pack", "replay", "symbol_of"]
 

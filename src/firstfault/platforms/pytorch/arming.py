@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from firstfault.platforms.pytorch.inside.contract import CHECKS_VARIABLE
-from firstfault.watch.settings import Arming, Settings
+from firstfault.platforms.pytorch.inside.base.contract import CHECKS_VARIABLE
+from firstfault.runfolder.settings import Arming, Settings
 
 _HOOK = Path(__file__).with_name("inside") / "hook.py"
 

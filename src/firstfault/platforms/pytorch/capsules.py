@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from firstfault.capsules.format import SCRIPT, Capsule, is_capsule
 from firstfault.model.fault import Fault, Reproducer
-from firstfault.platforms.pytorch.inside import record
-from firstfault.platforms.pytorch.inside.contract import CAPSULES
-from firstfault.watch.folder import SavedRun
+from firstfault.platforms.pytorch.inside.base import record
+from firstfault.platforms.pytorch.inside.base.contract import CAPSULES
+from firstfault.runfolder.folder import SavedRun
 
 
 def reproducer(saved: record.Capsule | None, fault: Fault, run: SavedRun) -> Reproducer | None:

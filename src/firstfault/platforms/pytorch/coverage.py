@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from firstfault.model.event import Findings
 from firstfault.model.fault import Note
 from firstfault.model.wording import counted
-from firstfault.platforms.pytorch.inside.record import Record
-from firstfault.watch.folder import SavedRun
+from firstfault.platforms.pytorch.inside.base.record import Record
+from firstfault.runfolder.folder import SavedRun
 
 _COMPILE_OFF = "tracing turned torch.compile off, so a fault that exists only in compiled code would not have happened"
 

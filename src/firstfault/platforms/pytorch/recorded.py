@@ -1,9 +1,9 @@
 """What the PyTorch processes of a run recorded, as findings."""
 
 from firstfault.model.event import Findings
-from firstfault.platforms.pytorch.inside.contract import FOLDER
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.tree import Tree
+from firstfault.platforms.pytorch.inside.base.contract import FOLDER
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.process_tree import Tree
 
 
 def read(run: SavedRun) -> Findings:
@@ -12,13 +12,14 @@ def read(run: SavedRun) -> Findings:
         if run.settings.numerics and not Tree(run.path).device_users:
             gaps.append("--numerics checked nothing: no process was seen to import torch or use a GPU")
         return Findings(gaps=gaps)
-    from firstfault.platforms.pytorch import coverage, non_finite
+    from firstfault.platforms.pytorch import coverage
+    from firstfault.platforms.pytorch.nan import first
     from firstfault.platforms.pytorch.records import load
 
     records, damaged = load(run.path)
     findings = Findings(gaps=damaged)
     findings.extend(coverage.read(records, run))
-    findings.extend(non_finite.read(records, run))
+    findings.extend(first.read(records, run))
     if run.settings.against:
         from firstfault.platforms.pytorch import wrong_results
 

@@ -2,9 +2,9 @@
 
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
-from firstfault.platforms.pytorch.inside.contract import STEPS_VARIABLE
-from firstfault.platforms.pytorch.severity import SKIPS_AT_ANY_SCALE
-from firstfault.platforms.pytorch.untraced import STALL
+from firstfault.platforms.pytorch.inside.base.contract import STEPS_VARIABLE
+from firstfault.platforms.pytorch.nan.loss_watch import STALL
+from firstfault.platforms.pytorch.nan.severity import SKIPS_AT_ANY_SCALE
 
 _STEPS_BEFORE = 2  # what backward or the optimizer does to a step shows in the next one's loss
 

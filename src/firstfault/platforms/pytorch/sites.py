@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault, Note
-from firstfault.platforms.pytorch.inside.record import Record, Site
+from firstfault.platforms.pytorch.inside.base.record import Record, Site
 from firstfault.platforms.pytorch.wording import listing, location, short
-from firstfault.watch.folder import SavedRun
+from firstfault.runfolder.folder import SavedRun
 
 
 def fault_at(site: Site, record: Record, device: str, cause: Cause, summary: str, run: SavedRun) -> Fault:

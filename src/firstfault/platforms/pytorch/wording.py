@@ -6,8 +6,8 @@ import platform
 from pathlib import PurePath
 
 from firstfault.model.fault import Listing, Location
-from firstfault.platforms.pytorch.inside.record import Kind, Line, Site, Values
-from firstfault.watch.folder import SavedRun
+from firstfault.platforms.pytorch.inside.base.record import Kind, Line, Site, Values
+from firstfault.runfolder.folder import SavedRun
 
 _LONGEST_TEXT = 200
 _LINES_AROUND = 6

@@ -12,10 +12,10 @@ from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.capsules import reproducer
-from firstfault.platforms.pytorch.inside.record import Disagreement, Record
+from firstfault.platforms.pytorch.inside.base.record import Disagreement, Record
 from firstfault.platforms.pytorch.sites import fault_at, site_notes
 from firstfault.platforms.pytorch.wording import operator_at, table, within
-from firstfault.watch.folder import SavedRun
+from firstfault.runfolder.folder import SavedRun
 
 _NAMES_SHOWN = 6
 _NO_DEVICE = "no operator ran on a device, so the CPU's own results were checked against wider types"

@@ -4,7 +4,7 @@ import struct
 
 from msgspec import Struct
 
-from firstfault.platforms.ascend.core.registers import bits
+from firstfault.platforms.ascend.aicore.registers import bits
 
 _MAGIC = 0x5A5A5A5A
 _OLD_SIZE = 2048

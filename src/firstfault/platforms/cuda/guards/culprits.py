@@ -5,7 +5,7 @@ from functools import cached_property
 from firstfault.platforms.cuda.guards.zones import Damage, Phase, Zone
 from firstfault.platforms.cuda.recording.arguments import Word, words
 from firstfault.platforms.cuda.recording.process import KernelRun, Process, is_captured
-from firstfault.watch.recording import RecordedLaunch
+from firstfault.runfolder.recording import RecordedLaunch
 
 
 def guilty_checks(zone: Zone) -> list[Damage]:

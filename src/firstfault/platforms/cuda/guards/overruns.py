@@ -15,7 +15,7 @@ from firstfault.platforms.cuda.recording.arguments import words
 from firstfault.platforms.cuda.recording.pointers import when_freed
 from firstfault.platforms.cuda.recording.process import KernelRun, Process
 from firstfault.platforms.cuda.recording.suspects import place_shared, suspects_note
-from firstfault.watch.recording import RecordedLaunch
+from firstfault.runfolder.recording import RecordedLaunch
 
 _MOST_OTHERS = 20
 _BETWEEN_BUFFERS = 3 * 4096  # two zones, and the driver's rounding

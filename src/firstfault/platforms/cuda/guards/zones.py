@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from firstfault.model.fault import Location
 from firstfault.platforms.cuda.recording.process import is_captured
-from firstfault.watch.recording import AtSite, Recording
+from firstfault.runfolder.recording import AtSite, Recording
 
 
 class Phase(IntEnum):

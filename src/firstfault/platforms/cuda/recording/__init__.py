@@ -18,8 +18,8 @@ from firstfault.platforms.cuda.recording.kernel_faults import kernel_fault
 from firstfault.platforms.cuda.recording.non_finite import non_finite_origins
 from firstfault.platforms.cuda.recording.process import Process
 from firstfault.platforms.cuda.recording.refusals import refused_launches
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.recording import Api, Recording, read_each
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import Api, Recording, read_each
 
 _UNCHECKED = "overruns that stay inside mapped memory, races"
 _UNCHECKED_BY_GUARDS = "stray reads, writes that jump the guards, overruns of shared or local memory, races"

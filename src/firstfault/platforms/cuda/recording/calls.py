@@ -9,8 +9,8 @@ from firstfault.model.wording import rounded_size
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Process
 from firstfault.platforms.cuda.recording.refusals import is_unloadable
-from firstfault.watch.memory_use import memory_notes
-from firstfault.watch.recording import Failure
+from firstfault.recorded.memory_use import memory_notes
+from firstfault.runfolder.recording import Failure
 
 # Misuse of any other call is how a library asks whether a pointer, a context or a feature exists.
 _NEVER_PROBES = ("cuMemcpy", "cuMemset", "cuMemFree", "cuTensorMapEncode", "cuGraphLaunch", "cuGraphInstantiate")

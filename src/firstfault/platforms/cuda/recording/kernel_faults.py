@@ -11,7 +11,7 @@ from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Hang, KernelRun, Process
 from firstfault.platforms.cuda.recording.suspects import have_same_arguments, place_shared, suspects_note
-from firstfault.watch.recording import Failure, RecordedLaunch
+from firstfault.runfolder.recording import Failure, RecordedLaunch
 
 if TYPE_CHECKING:  # the dump reader needs NumPy, which a clean run must not wait for
     from firstfault.platforms.cuda.dump import DumpDiagnosis

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from firstfault.model.event import Event
 from firstfault.platforms.cuda.demangle import parameter_types
 from firstfault.platforms.cuda.recording.process import KernelRun, Process
-from firstfault.watch.non_finite import Origin, origin_event
-from firstfault.watch.recording import RecordedLaunch
+from firstfault.recorded.non_finite import Origin, origin_event
+from firstfault.runfolder.recording import RecordedLaunch
 
 
 def non_finite_origins(process: Process) -> Iterator[Event]:

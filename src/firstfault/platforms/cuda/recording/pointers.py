@@ -15,7 +15,7 @@ from firstfault.platforms.cuda.dump.arguments import looks_like_address
 from firstfault.platforms.cuda.recording.arguments import words
 from firstfault.platforms.cuda.recording.codes import NULL_POINTER
 from firstfault.platforms.cuda.recording.process import KernelRun, Process
-from firstfault.watch.recording import Allocation
+from firstfault.runfolder.recording import Allocation
 
 _GPU_PAGE = 2 << 20  # an access past a buffer faults only beyond the page in which it ends
 _WRITABLE_MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) rw(?!.* /dev/)", re.MULTILINE)

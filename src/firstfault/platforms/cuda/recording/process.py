@@ -9,8 +9,8 @@ from msgspec import Struct
 from firstfault.model.fault import Argument, Dim3, Fault, Launch
 from firstfault.platforms.cuda.arming import DUMPS, WHY_NO_DUMPS
 from firstfault.platforms.cuda.demangle import demangle, short_name
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.recording import RecordedLaunch, Recording
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import RecordedLaunch, Recording
 
 
 class Device(Struct):

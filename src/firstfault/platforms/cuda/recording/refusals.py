@@ -13,7 +13,7 @@ from firstfault.model.wording import counted
 from firstfault.platforms.cuda.demangle import demangle, short_name
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Device, KernelRun, Process
-from firstfault.watch.recording import Failure, RecordedLaunch
+from firstfault.runfolder.recording import Failure, RecordedLaunch
 
 _UNLOADABLE = (codes.NO_BINARY, 218, 222)
 # These libraries ask for all their kernels at start-up, to learn which this GPU has, and report their own errors.

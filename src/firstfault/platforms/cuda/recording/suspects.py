@@ -7,7 +7,7 @@ from firstfault.model.event import Event
 from firstfault.model.fault import Note
 from firstfault.model.wording import counted
 from firstfault.platforms.cuda.recording.process import KernelRun, Process, is_captured
-from firstfault.watch.recording import RecordedLaunch
+from firstfault.runfolder.recording import RecordedLaunch
 
 _MOST_SUSPECTS = 6
 

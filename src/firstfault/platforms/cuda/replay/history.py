@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from firstfault.capsules.format import CapturedBuffer
 from firstfault.platforms.cuda.demangle import parameter_types, short_name
-from firstfault.watch.recording import Recording
+from firstfault.runfolder.recording import Recording
 
 _POISON = 0xFFFFFFFF
 _MOST_RANGES = 4096

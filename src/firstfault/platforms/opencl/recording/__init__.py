@@ -20,8 +20,8 @@ from firstfault.platforms.opencl.recording.overruns import overruns, released_bu
 from firstfault.platforms.opencl.recording.process import Process
 from firstfault.platforms.opencl.recording.refusals import excessive_launches, refused_launches
 from firstfault.platforms.opencl.recording.stops import stopped_launches
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.recording import Api, Recording, read_each
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import Api, Recording, read_each
 
 _UNGUARDED = "overruns that stay inside mapped memory, races"
 _WITH_PAGES = "stray reads just outside a buffer, overruns of local and private arrays, races"

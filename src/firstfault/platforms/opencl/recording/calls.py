@@ -9,8 +9,8 @@ from firstfault.model.wording import counted, rounded_size
 from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.process import Process
 from firstfault.platforms.opencl.recording.stops import NULL_POINTER, StopKind, stops_of
-from firstfault.watch.memory_use import memory_notes
-from firstfault.watch.recording import Failure
+from firstfault.recorded.memory_use import memory_notes
+from firstfault.runfolder.recording import Failure
 
 _LAUNCHES = ("clEnqueueNDRangeKernel", "clEnqueueTask")
 _CREATIONS = ("clCreateBuffer", "clCreateImage")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from firstfault.model.event import Event
 from firstfault.platforms.opencl.recording.arguments import Kind
 from firstfault.platforms.opencl.recording.process import Process
-from firstfault.watch.non_finite import Origin, origin_event
+from firstfault.recorded.non_finite import Origin, origin_event
 
 
 def non_finite_origins(process: Process) -> Iterator[Event]:

@@ -20,7 +20,7 @@ from firstfault.platforms.opencl.recording.stops import (
     stops_of,
     suspects,
 )
-from firstfault.watch.recording import AtSite, RecordedLaunch
+from firstfault.runfolder.recording import AtSite, RecordedLaunch
 
 _MOST_RIVALS = 4
 

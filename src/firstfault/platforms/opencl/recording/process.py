@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from firstfault.model.fault import Dim3, Fault, Launch, Location
 from firstfault.platforms.opencl.recording.arguments import Given, Parameter, given_arguments, parse_signature
-from firstfault.watch.folder import SavedRun
-from firstfault.watch.recording import AtSite, RecordedLaunch, Recording
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import AtSite, RecordedLaunch, Recording
 
 _DIMENSIONS, _OUT_OF_ORDER = 3, 4  # in a launch's flags
 

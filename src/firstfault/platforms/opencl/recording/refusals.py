@@ -14,7 +14,7 @@ from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.arguments import Kind
 from firstfault.platforms.opencl.recording.process import Device, Process, dimensions
 from firstfault.platforms.opencl.recording.stops import StopKind, stops_of
-from firstfault.watch.recording import RecordedLaunch
+from firstfault.runfolder.recording import RecordedLaunch
 
 _RULE = "the kernel never ran, and neither it nor a variant of it was launched afterwards"
 _SMALLER_GROUP = "Use a smaller work-group: clGetKernelWorkGroupInfo gives this kernel's CL_KERNEL_WORK_GROUP_SIZE."

@@ -11,8 +11,8 @@ from firstfault.model.wording import counted
 from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.arguments import Given, Kind
 from firstfault.platforms.opencl.recording.process import Process, Tables
-from firstfault.watch.recording import AtSite, RecordedLaunch
-from firstfault.watch.tree import Tree
+from firstfault.runfolder.process_tree import Tree
+from firstfault.runfolder.recording import AtSite, RecordedLaunch
 
 NULL_POINTER = "opencl-null-pointer"  # an event's kind
 _SIGILL, _SIGTRAP, _SIGABRT, _SIGBUS, _SIGSEGV = 4, 5, 6, 7, 11

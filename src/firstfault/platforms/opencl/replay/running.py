@@ -19,9 +19,9 @@ from firstfault.platforms.opencl.arming import arm
 from firstfault.platforms.opencl.recording import read_run
 from firstfault.platforms.opencl.replay.details import details_of
 from firstfault.platforms.opencl.replay.packing import BINARY, OWN_SCRIPT, SOURCE
+from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.settings import Settings
 from firstfault.watch.environment import unwatched_environment, watched_environment
-from firstfault.watch.folder import create_run
-from firstfault.watch.settings import Settings
 
 _DEVICE = re.compile(r"^device: (.+)", re.M)
 _FINISHED = re.compile(r"^run (\d+) finished in ([\d.]+) s$", re.M)

@@ -12,7 +12,7 @@ def _start(module: str, what: str) -> None:
     try:
         __import__(f"{_PACKAGE}.{module}", fromlist=["start"]).start()
     except Exception as error:
-        __import__(f"{_PACKAGE}.journal", fromlist=["Journal"]).Journal().failed(what, error)
+        __import__(f"{_PACKAGE}.base.journal", fromlist=["Journal"]).Journal().failed(what, error)
 
 
 sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
@@ -20,4 +20,4 @@ sys.modules[_PACKAGE].__path__ = [os.path.dirname(__file__)]
 _after_import = sys.modules["_firstfault_after_import"].call
 _after_import("torch", lambda: _start("start", "PyTorch"))
 if "numerics" in os.environ.get("FIRSTFAULT_TORCH_CHECKS", ""):
-    _after_import("cupy", lambda: _start("cupy_kernels", "CuPy's kernels"))
+    _after_import("cupy", lambda: _start("nan.cupy_kernels", "CuPy's kernels"))

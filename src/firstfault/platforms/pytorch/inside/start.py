@@ -6,12 +6,12 @@ import multiprocessing.util
 import os
 from functools import partial
 
-from .contract import CHECKS_VARIABLE, STEPS_VARIABLE
-from .forks import protect
-from .journal import Journal
-from .monitor import Monitor
-from .shield import shielded
-from .training import Training
+from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE
+from .base.forks import protect
+from .base.journal import Journal
+from .base.safe_hooks import shielded
+from .training.loop import Training
+from .training.monitor import Monitor
 
 
 def start() -> None:
@@ -40,14 +40,14 @@ def start() -> None:
 
 def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor) -> None:
     from .against.check import Against
-    from .capsule import Shelf
-    from .harm import Harm
-    from .mode import Tracing
-    from .modules import Modules
-    from .places import Places
-    from .sinks import Sinks
-    from .tracer import Tracer
-    from .triton_kernels import TritonKernels
+    from .dispatch.call_sites import Places
+    from .dispatch.capsule import Shelf
+    from .dispatch.mode import Tracing
+    from .nan.harm import Harm
+    from .nan.sinks import Sinks
+    from .nan.tracer import Tracer
+    from .nan.triton_kernels import TritonKernels
+    from .training.modules import Modules
 
     modules, shelf = Modules(journal), Shelf(journal)
     places = Places(training, modules)

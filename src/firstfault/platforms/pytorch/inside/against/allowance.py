@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..capsule import KeptCall
-from ..operators import names
-from ..values import floats, peak
+from ..base.operators import names
+from ..base.values import floats, peak
+from ..dispatch.capsule import KeptCall
 from . import reference
 
 # By the largest epsilon: the relative and the absolute allowance, in epsilons. Wide types accumulate in their own

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..call import Call
-from ..capsule import KeptCall, Shelf
-from ..journal import Journal
-from ..mode import Check
-from ..operators import Role, names
-from ..origins import describe_operands
-from ..places import Places
-from ..record import Capsule, Disagreement
-from ..shield import unobserved
-from ..values import dtype_name, has_memory, summarise, tensors_in
+from ..base.journal import Journal
+from ..base.operators import Role, names
+from ..base.record import Capsule, Disagreement
+from ..base.safe_hooks import unobserved
+from ..base.values import dtype_name, has_memory, summarise, tensors_in
+from ..dispatch.call import Call
+from ..dispatch.call_sites import Places
+from ..dispatch.capsule import KeptCall, Shelf
+from ..dispatch.mode import Check
+from ..dispatch.operands import describe_operands
 from . import reference, trimming
 from .allowance import Mismatch, Trial
 from .reference import NoReference

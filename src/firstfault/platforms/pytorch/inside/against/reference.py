@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..call import Call
-from ..capsule import KeptCall, widened
-from ..operators import Operator, names
+from ..base.operators import Operator, names
+from ..dispatch.call import Call
+from ..dispatch.capsule import KeptCall, widened
 
 RANDOM = "they are random"
 NO_CPU_FORM = "they have no CPU form"

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..call import Call
-from ..operators import names
-from ..values import tensors_in
+from ..base.operators import names
+from ..base.values import tensors_in
+from ..dispatch.call import Call
 from .reference import NoReference, arguments
 
 MOST_ELEMENTS = 1 << 27  # in one tensor: the comparison holds several copies in float64

@@ -1,0 +1,92 @@
+"""Whose code a frame is."""
+
+import os
+import sys
+from enum import Enum, auto
+from pathlib import Path
+from types import FrameType
+
+from .record import Line
+
+Spot = tuple[str, int, str]  # a `Line`, cheap enough to make for every operator
+
+
+class Owner(Enum):
+    USER = auto()
+    LIBRARY = auto()
+    PLUMBING = auto()  # the standard library, and this package
+    TORCH = auto()
+    ENGINE = auto()  # where torch starts a backward pass
+
+
+_PLUMBING = (f"{Path(os.__file__).parent}/", "<frozen ", "<eval_with_key>")
+_OURS = f"{Path(__file__).parents[1]}/"
+_TENSOR_METHODS = ("/torch/_tensor.py", "/torch/utils/_device.py", "/torch/overrides.py")
+
+
+class _Owners(dict[str, Owner]):
+    def __missing__(self, file: str) -> Owner:
+        torch = sys.modules.get("torch")  # a CuPy program may have none
+        if (torch and file.startswith(f"{torch.__path__[0]}/")) or "/triton/runtime/" in file:
+            owner = Owner.ENGINE if file.endswith(("autograd/graph.py", "autograd/__init__.py")) else Owner.TORCH
+        elif file.startswith(_OURS):
+            owner = Owner.PLUMBING
+        elif "/site-packages/" in file or "/dist-packages/" in file:
+            owner = Owner.LIBRARY
+        else:
+            owner = Owner.PLUMBING if file.startswith(_PLUMBING) else Owner.USER
+        self[file] = owner
+        return owner
+
+
+_OWNERS = _Owners()
+_USER, _LIBRARY, _ENGINE = Owner.USER, Owner.LIBRARY, Owner.ENGINE  # a member of an enum is slow to look up
+
+
+def innermost(frame: FrameType | None, in_backward: bool = False) -> tuple[Spot | None, Spot | None]:
+    """The user's innermost frame, and a library's if it lies deeper. In backward, only frames that the node ran."""
+    library = None
+    while frame is not None:
+        code = frame.f_code
+        owner = _OWNERS[code.co_filename]
+        if owner is _USER:
+            return (code.co_filename, frame.f_lineno, code.co_name), library
+        if owner is _LIBRARY and library is None:
+            library = (code.co_filename, frame.f_lineno, code.co_name)
+        elif in_backward and owner is _ENGINE:
+            break
+        frame = frame.f_back
+    return None, library
+
+
+def as_line(spot: Spot | None) -> Line | None:
+    if spot is None:
+        return None
+    file, number, function = spot
+    return Line(file if file.startswith("<") else str(Path(file).absolute()), number, function)
+
+
+def current_spot() -> Spot | None:
+    user, library = innermost(sys._getframe())
+    return user or library
+
+
+def caller() -> FrameType | None:
+    """The frame that called into torch or into one of our hooks."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (
+        (file := frame.f_code.co_filename).startswith(_OURS) or file.endswith(_TENSOR_METHODS)
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def hide_frame(error: BaseException) -> None:
+    """Take our wrappers out of the traceback of the program's exception. Follow it with a bare `raise`."""
+    while (entry := error.__traceback__) and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        error.__traceback__ = entry.tb_next
+
+
+def owner_of(frame: FrameType | None) -> Owner:
+    """With no frame at all, torch called from one of its own threads."""
+    return Owner.ENGINE if frame is None else _OWNERS[frame.f_code.co_filename]

@@ -1,0 +1,77 @@
+"""Describes the operator at which a non-finite value began, while its operands are still at hand."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..base import operators
+from ..base.record import How, Kind, Origin, Site, Values
+from ..base.values import first_index, kinds_in, summarise
+from ..dispatch.call import Call
+from ..dispatch.capsule import KeptCall, widened
+from ..dispatch.operands import describe_operands
+from .traces import Source
+
+
+def made(call: Call, site: Site, output: Tensor, kind: Kind, bad: Tensor, how: How | None = None) -> Source:
+    """The operator made the elements `bad` of its output."""
+    index = first_index(bad)
+    operands = list(describe_operands(call, output, index))
+    origin = Origin(site, kind, how or _how(call, kind, operands), str(output.device), index=index, operands=operands)
+    origin.result = summarise("result", output)
+    origin.empty_ratio = kind is Kind.NAN and _is_empty_ratio(call)
+    position = next(at for at, other in enumerate(call.outputs) if other is output)
+    return Source(origin, KeptCall.of(call), position)
+
+
+def found(site: Site, tensor: Tensor, kind: Kind, how: How) -> Source:
+    """No operator that we saw computed it."""
+    result = None if how is How.LITERAL else summarise("result", tensor)
+    return Source(Origin(site, kind, how, str(tensor.device), result))
+
+
+def _how(call: Call, kind: Kind, operands: list[Values]) -> How:
+    base = call.operator.base
+    if kind is Kind.NAN or not call.operator.builtin or base in operators.POLES or base in operators.LOSSES_WITH_POLES:
+        return How.UNDEFINED
+    if base in operators.DIVISIONS and any(operand.at_fault == 0 for operand in operands):
+        return How.UNDEFINED
+    return How.OVERFLOW
+
+
+def _is_empty_ratio(call: Call) -> bool:
+    """As when a metric has nothing to count for one class."""
+    inputs = [values for tensor in call.inputs() if (values := call.before(tensor)) is not None]
+    if call.operator.base == "mean":
+        return bool(inputs) and not inputs[0].numel()
+    if call.operator.base not in ("div", "true_divide", "divide") or any(tensor.requires_grad for tensor in inputs):
+        return False
+    return all(not tensor.is_floating_point() or bool((tensor == tensor.round()).all()) for tensor in inputs)
+
+
+def confirm(source: Source) -> bool:
+    """Run the operator again on its saved inputs, and learn what that tells of the origin."""
+    origin, kept = source.origin, source.kept
+    if kept is None or not kept.operator.builtin or kept.operator.random:
+        return False
+    again = kept.call().run()[source.output]
+    if origin.kind in kinds_in(again):
+        origin.exact = _exact(kept, source.output, again)
+        return True
+    # A GPU's results are checked some operators later, by when a native extension may have written to them.
+    if kept.operator.elementwise and not any(operand.overwritten for operand in origin.operands):
+        origin.how = How.CHANGED
+    return False
+
+
+def _exact(kept: KeptCall, position: int, output: Tensor) -> float | None:
+    try:
+        wide = kept.call(widened).run()[position]
+    except RuntimeError:  # it has no float64 kernel, or there is no room for one
+        return None
+    values = wide[~output.isfinite() & torch.isfinite(wide)]
+    if values.is_complex() or not values.numel():
+        return None
+    largest = float(values[values.abs().argmax()])
+    return largest if math.isfinite(largest) else None

@@ -1,0 +1,71 @@
+"""Writes down the non-finite values that arrive somewhere that matters."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from ..base.frames import as_line, current_spot
+from ..base.journal import Journal
+from ..base.record import Capsule, Sighting, Sink
+from ..dispatch.capsule import Shelf
+from ..training.loop import Training
+from ..training.monitor import Monitor
+from .origins import confirm
+from .traces import Source, Trace
+
+_MOST_CAPSULES = 12  # from one process, apart from these:
+_ALWAYS_SAVED = (Sink.LOSS, Sink.PARAMETER, Sink.STATE, Sink.BUFFER, Sink.REJECTED)
+
+
+class Sinks:
+    def __init__(self, journal: Journal, training: Training, monitor: Monitor, shelf: Shelf) -> None:
+        self._journal = journal
+        self._training = training
+        self._monitor = monitor
+        self._shelf = shelf
+        self._saved = 0
+
+    def reached(
+        self, sink: Sink, traces: list[Trace], name: Callable[[], str | None] = lambda: None, grad: bool = False
+    ) -> Sighting | None:
+        """The first of the traces is the culprit. One line's repeats at one sink are folded together."""
+        trace, *others = sorted(traces, key=Trace.blame)
+        origin, step = trace.source.origin, self._training.step
+        site = origin.site
+        key = (sink, site.operator, site.phase, str(site.line), str(site.library), trace.mixed, grad)
+        self._monitor.catch_up()
+        if (known := self._journal.repeat(key, step)) or not self._journal.has_room(sink):
+            return known
+        rivals = {id(other.source): other.source.origin.site for other in others if other.kind is trace.kind}
+        sighting = Sighting(
+            sink,
+            trace.kind,
+            step,
+            time.time(),
+            last_step=step,
+            good_steps=self._journal.record.good_steps,
+            name=name(),
+            line=as_line(current_spot()),
+            differentiable=grad,
+            losses=self._monitor.history.losses(),
+            origin=origin,
+            chain=list(trace.chain),
+            mixed=trace.mixed,
+            absorbed_by=trace.absorbed_by,
+            rivals=[rival for rival in rivals.values() if rival is not site],
+        )
+        self._journal.add(key, sighting)
+        if self._saved < _MOST_CAPSULES or sink in _ALWAYS_SAVED:
+            self._save(trace.source)
+        return sighting
+
+    def _save(self, source: Source) -> None:
+        if source.kept is None or source.origin.capsule:
+            return
+        self._saved += 1
+        confirmed = False
+        with contextlib.suppress(RuntimeError):  # there may be no room on the device
+            confirmed = confirm(source)
+        if name := self._shelf.save(source.kept, {"output": source.output}):
+            source.origin.capsule = Capsule(name, confirmed)
+        self._journal.save()

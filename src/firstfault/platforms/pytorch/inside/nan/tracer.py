@@ -1,0 +1,176 @@
+"""`--numerics`: takes each operator's call through the window, and its non-finite values through the ledger."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..base import operators
+from ..base.forks import per_process
+from ..base.frames import Owner, caller, owner_of
+from ..base.operators import Role
+from ..base.record import How, Kind, Site
+from ..base.values import stored, stored_in
+from ..dispatch.call import Call
+from ..dispatch.call_sites import Places
+from ..dispatch.launches import Effect
+from ..dispatch.mode import Check
+from ..training.loop import Training
+from . import absorption
+from .absorption import Fate
+from .harm import Harm
+from .propagation import Passage
+from .storages import Ledger
+from .traces import Trace, fills_storage
+from .window import Window
+
+
+class Tracer(Check):
+    def __init__(self, training: Training, places: Places, make_harm: Callable[[Ledger, "Tracer"], Harm]) -> None:
+        self._training = training
+        self._places = places
+        self._ledger = Ledger(places)
+        per_process(self._begin)
+        self.harm = make_harm(self._ledger, self)
+
+    def _begin(self) -> None:
+        self.lock = threading.RLock()
+        self._window = Window(self._examine)
+
+    def before(self, call: Call) -> None:
+        operator = call.operator
+        if call.written:
+            # Nothing reads running statistics in training, so they are not worth a wait in every layer.
+            if operator.written and not call.written[0].is_cpu:
+                self.settle()
+            call.copy_what_it_overwrites()
+        if operator.last_chance:
+            with self.lock:
+                self._window.settle()
+                (self.harm.sending if operator.role is Role.COMMUNICATES else self.harm.asserting)(call)
+
+    def after(self, call: Call) -> None:
+        operator = call.operator
+        with self.lock:
+            if operator.role is Role.COMPUTES and not operator.may_view:
+                if call.outputs:
+                    self._window.add(call)
+            elif operator.role is Role.ALLOCATES:
+                self._unfilled(call, How.UNWRITTEN, call.outputs)
+            elif operator.role is Role.COMMUNICATES:
+                # It may still be running, so its buffers cannot be judged yet.
+                self._unfilled(call, How.RECEIVED, call.inputs() + call.outputs)
+            elif call.outputs and not (operator.may_view and _is_view(call)):
+                self._window.add(call)
+
+    def launched(self, call: Call, effects: dict[int, Effect]) -> None:
+        """A kernel of the program's own has run, and done this to its arguments."""
+        ledger = self._ledger
+        with self.lock:
+            self._window.settle()
+            # What `empty` left in an output is no input.
+            fresh = [tensor for tensor in call.written if ledger.unfilled.get(tensor) and not ledger.held.get(tensor)]
+            call.unread = {id(tensor) for tensor in fresh}
+            # A NaN that is passed on cannot be told from the same NaN that was lying there.
+            fed = any(not trace.source.deliberate for item in call.inputs() for trace in ledger.held.get(item) or ())
+            suspects = {
+                key for key, did in effects.items() if did.stored or (did.survived and (fed or key not in call.unread))
+            }
+            call.outputs = call.written
+            self._follow(Passage(call, self._site(call), ledger, suspects))
+            for tensor in fresh:
+                if fills_storage(tensor) and not (id(tensor) in effects and effects[id(tensor)].survived):
+                    ledger.unfilled.discard(tensor)
+            self.harm.launched(call)
+
+    def raised(self, call: Call, error: Exception) -> None:
+        with self.lock:
+            self._window.settle()
+            self.harm.raised(call, error)
+
+    def reading(self, tensor: Tensor, method: str) -> None:
+        if (held := stored(tensor)) is not None and (held.is_cuda or self._ledger.held.get(held)):
+            by_program = owner_of(caller()) in (Owner.USER, Owner.LIBRARY, Owner.PLUMBING)
+            if by_program:
+                with self.lock:
+                    self._window.settle()
+                    self.harm.read(held, method)
+
+    def loaded(self, batch: object) -> None:
+        if torch.utils.data.get_worker_info() is not None:
+            with self.lock:
+                self.harm.batch_made(stored_in([batch]))
+
+    def settle(self) -> None:
+        with self.lock:
+            self._window.settle()
+
+    def _unfilled(self, call: Call, how: How, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            if tensor.is_floating_point():
+                self._ledger.unfilled.set(tensor, (how, call.place, call.operator.name))
+
+    def _examine(self, call: Call, suspects: set[int]) -> None:
+        ledger = self._ledger
+        # Many programs hold a mask for ever, and most calls have nothing to do with it.
+        touched = suspects and not suspects.isdisjoint(map(id, call.outputs))
+        if touched or (ledger.held.entries and ledger.held.has_any(stored_in((call.args, call.kwargs)))):
+            for part in call.parts():
+                suspect = any(id(output) in suspects for output in part.outputs)
+                if suspect or any(ledger.held.get(tensor) for tensor in part.inputs() + part.written):
+                    self._follow(Passage(part, self._site(part), ledger, suspects))
+        if call.written and call.operator.fills:
+            for tensor in call.written:
+                if ledger.unfilled.get(tensor) and fills_storage(tensor):
+                    ledger.unfilled.discard(tensor)
+
+    def _site(self, call: Call) -> Site:
+        site = self._places.site(call.place, call.operator.name)
+        if kernel := call.operator.kernel:
+            site = dataclasses.replace(site, kernel=True, definition=kernel.line)
+        updates = self._training.step and any(tensor.requires_grad and tensor.is_leaf for tensor in call.written)
+        if site.phase == "forward" and not site.module and (updates or call.operator.base == operators.UNSCALE):
+            return dataclasses.replace(site, phase="optimizer")  # a hand-written update counts too
+        return site
+
+    def _follow(self, passage: Passage) -> None:
+        call = passage.call
+        if call.operator.base == operators.UNSCALE:
+            self.harm.unscaling([inflow.trace for inflow in passage.inflows])
+            return
+        if passage.inflows and "linalg" in call.operator.base:  # a later operator raises its error
+            self.harm.inspected(passage.inflows[0].trace, None)
+        for output in call.outputs:
+            traces = passage.non_finite_traces(output)
+            traces += self._absorbed(passage, output, traces)
+            traces += [mark.through(passage.site, Kind.FINITE, mixes=True) for mark in passage.marks]
+            # A write through a view leaves the rest of the storage as it was.
+            self._ledger.store(output, traces, replace=fills_storage(output))
+
+    def _absorbed(self, passage: Passage, output: Tensor, came_out: list[Trace]) -> list[Trace]:
+        """Act on the values that did not come out, and give the traces of those that left a wrong result."""
+        survivors = {trace.source for trace in came_out}
+        hidden = []
+        for inflow in passage.inflows:
+            trace = inflow.trace
+            if trace.source in survivors:
+                continue
+            fate = absorption.fate(passage, inflow, output)
+            if output.dtype is torch.bool and fate is not Fate.HARMLESS:
+                self.harm.inspected(trace, inflow.tensor if fate is Fate.TESTED else None)
+            if fate is Fate.TESTED:
+                trace.source.origin.tested = True
+            elif fate is Fate.HIDDEN:
+                hidden.append(absorption.hidden(passage, trace))
+            elif fate is not Fate.HARMLESS:
+                trace.source.origin.repaired = True
+            if fate is Fate.CLAMPED:
+                self.harm.clamped(dataclasses.replace(trace, absorbed_by=passage.site))
+        return hidden
+
+
+def _is_view(call: Call) -> bool:
+    source = stored(call.args[0])
+    return source is not None and source.untyped_storage()._cdata == call.outputs[0].untyped_storage()._cdata

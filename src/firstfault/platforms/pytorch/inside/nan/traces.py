@@ -1,0 +1,136 @@
+"""Which storages hold non-finite values, where each value came from, and the way that it took."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ..base.record import Hop, How, Kind, Origin, Site
+from ..base.values import elements
+
+if TYPE_CHECKING:
+    from ..dispatch.capsule import KeptCall
+
+_LONGEST_CHAIN = 10
+_MOST_OF_A_KIND = 3  # in one storage
+_FIRST_PURGE = 256
+_BLAME = {How.OVERFLOW: 0, How.UNDEFINED: 1, How.UNWRITTEN: 1, How.ARRIVAL: 2, How.RECEIVED: 3, How.UNSEEN: 4}
+
+_serials = itertools.count()
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Source:
+    """An origin, with what only this process needs to know of it."""
+
+    origin: Origin
+    kept: "KeptCall | None" = None
+    output: int = 0  # which of the kept call's outputs holds it
+    reached_loss: bool = False
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def deliberate(self) -> bool:
+        """An infinity that the program wrote, such as a mask."""
+        return self.origin.how in (How.LITERAL, How.UNMASKED) and self.origin.kind is not Kind.NAN
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One source's values in one storage."""
+
+    source: Source
+    kind: Kind
+    chain: tuple[Hop, ...] = ()
+    mixed: bool = False
+    squashed: bool = False  # it is the x of 1 + x, so that dividing by it rightly gives 0
+    absorbed_by: Site | None = None
+    # Which elements of the storage are meant. Only kept where several sources share one.
+    where: Tensor | None = None
+
+    def blame(self) -> tuple[bool, int, int]:
+        """Sorts the likelier culprit first."""
+        return self.kind is Kind.FINITE, _BLAME.get(self.source.origin.how, 5), self.source.serial
+
+    def through(self, site: Site, kind: Kind, mixes: bool) -> "Trace":
+        chain = [*self.chain, Hop(site, kind)]
+        if len(chain) > _LONGEST_CHAIN:
+            # Keep both ends and every change of kind.
+            steady = (at for at in range(3, len(chain) - 1) if chain[at].kind is chain[at - 1].kind)
+            at = next(steady, 3)
+            dropped, following = chain[at : at + 2]
+            chain[at : at + 2] = [Hop(following.site, following.kind, dropped.after + 1 + following.after)]
+        return dataclasses.replace(self, kind=kind, chain=tuple(chain), mixed=self.mixed or mixes, where=None)
+
+    def confined_to(self, tensor: Tensor, chosen: Tensor) -> "Trace":
+        where = torch.zeros(_capacity(tensor), dtype=torch.bool, device=tensor.device)
+        _laid_out_as(where, tensor).copy_(chosen)
+        return dataclasses.replace(self, where=where)
+
+    def elements(self, tensor: Tensor, values: Tensor) -> Tensor:
+        """Which of the tensor's elements it accounts for. `values` is the tensor, or an earlier copy of it."""
+        found = elements(values, self.kind)
+        if self.where is not None and len(self.where) == _capacity(tensor):
+            return found & _laid_out_as(self.where, tensor)
+        return found
+
+
+def _capacity(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
+def _laid_out_as(flat: Tensor, tensor: Tensor) -> Tensor:
+    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def fills_storage(tensor: Tensor) -> bool:
+    return tensor.numel() >= _capacity(tensor)
+
+
+def likeliest(traces: Iterable[Trace]) -> list[Trace]:
+    """A bounded choice of them, the likelier culprits first."""
+    chosen: list[Trace] = []
+    for trace in sorted(traces, key=Trace.blame):
+        alike = [other for other in chosen if other.kind is trace.kind]
+        twin = next((other for other in alike if other.source is trace.source), None)
+        if twin is not None:
+            chosen[chosen.index(twin)] = dataclasses.replace(twin, where=None)
+        elif len(alike) < _MOST_OF_A_KIND:
+            chosen.append(trace)
+    return chosen
+
+
+class ByStorage(Generic[T]):
+    """Facts about storages, which keep none of them alive. All views of a storage share its fact."""
+
+    def __init__(self) -> None:
+        # The weak reference also stops the address from being used again.
+        self.entries: dict[int, tuple[StorageWeakRef, T]] = {}
+        self._purge_at = _FIRST_PURGE
+
+    def get(self, tensor: Tensor) -> T | None:
+        entry = self.entries.get(tensor.untyped_storage()._cdata) if self.entries else None
+        return entry[1] if entry else None
+
+    def has_any(self, tensors: Iterable[Tensor]) -> bool:
+        return not self.entries.keys().isdisjoint([tensor.untyped_storage()._cdata for tensor in tensors])
+
+    def set(self, tensor: Tensor, fact: T) -> None:
+        storage = tensor.untyped_storage()
+        self.entries[storage._cdata] = (StorageWeakRef(storage), fact)
+        if len(self.entries) >= self._purge_at:
+            self.purge()
+
+    def discard(self, tensor: Tensor) -> None:
+        if self.entries:
+            self.entries.pop(tensor.untyped_storage()._cdata, None)
+
+    def purge(self) -> None:
+        self.entries = {key: entry for key, entry in self.entries.items() if not entry[0].expired()}
+        self._purge_at = max(_FIRST_PURGE, 2 * len(self.entries))

@@ -1,0 +1,1 @@
+"""Follow the training loop: steps, losses, parameters and modules."""

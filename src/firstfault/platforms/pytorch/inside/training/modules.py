@@ -1,0 +1,107 @@
+"""The names of modules and of their tensors, as `named_modules()` gives them."""
+
+import functools
+import gc
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Module
+
+from ..base.frames import hide_frame
+from ..base.journal import Journal
+from ..base.safe_hooks import shielded
+
+_UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
+
+
+def name_of_tensor(tensor: Tensor) -> str | None:
+    """Search the whole heap for the outermost module that holds it. Slow, so only for a report."""
+    modules = [found for found in gc.get_objects() if issubclass(type(found), Module) and "_modules" in vars(found)]
+    children = {id(child) for module in modules for child in module._modules.values()}
+    for root in modules:
+        if id(root) not in children:
+            for name, held in (*Module.named_parameters(root), *Module.named_buffers(root)):
+                if held is tensor:
+                    return name
+    return None
+
+
+class _Running(threading.local):
+    name: str | None = None
+
+
+class Modules:
+    """Knows which module each thread is in."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.running = _Running()
+        self._names: dict[int, str] = {}
+        self._alive: dict[int, weakref.ref[Module]] = {}
+        self._learn = shielded(journal, "the names of modules", self._learn_tree)
+
+    def install(self) -> None:
+        original: Any = Module._call_impl
+        running, names = self.running, self._names
+
+        # Global forward hooks would do, but torch.compile and several libraries warn about them.
+        @functools.wraps(original)
+        def call_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+            outer = running.name
+            running.name = names.get(id(module)) or self._learn(module, outer)
+            try:
+                return original(module, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                running.name = outer
+
+        Module._call_impl = call_module  # type: ignore[method-assign, assignment]
+
+    def buffers(self) -> Iterator[Tensor]:
+        """Those of every module that has run."""
+        for reference in list(self._alive.values()):
+            if (module := reference()) is not None:
+                yield from (buffer for buffer in module._buffers.values() if buffer is not None)
+
+    def _learn_tree(self, module: Module, outer: str | None) -> str:
+        root = _outermost_owner(module)
+        # A module that is made on the fly, inside another, is known by its class.
+        prefix = f"{outer}.{type(root).__name__}" if outer and root is module else ""
+        for name, member in root.named_modules(prefix=prefix):
+            key = id(member)
+            self._names[key] = name.replace("_orig_mod.", "") or type(member).__name__
+            self._alive[key] = weakref.ref(member, functools.partial(self._forget, key))
+        return self._names[id(module)]
+
+    def _forget(self, key: int, _: object) -> None:
+        self._names.pop(key, None)
+        self._alive.pop(key, None)
+
+
+def _self_of(frame: FrameType) -> object:
+    """Read a frame's `self`. Before Python 3.13 this copies all its variables, and the copy would keep them alive."""
+    variables = frame.f_locals
+    owner = variables.get("self")
+    if type(variables) is dict and sys.getrefcount(variables) <= _UNSHARED:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            variables.pop(name, None)
+    return owner
+
+
+def _outermost_owner(module: Module) -> Module:
+    """A method such as generate() calls the model's parts without calling the model."""
+    root = module
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            owner = _self_of(frame)
+            if isinstance(owner, Module) and any(member is module for member in owner.modules()):
+                root = owner
+        frame = frame.f_back
+    return root

@@ -1,0 +1,260 @@
+"""Why an operator gave a non-finite value, and the usual fix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from firstfault.platforms.pytorch.inside.base.record import How, Kind, Origin, Values
+from firstfault.platforms.pytorch.wording import number, operator_at
+
+_LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.403e38, "float64": 1.798e308}
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "convolution", "einsum")
+_ATTENTION = ("softmax", "attention", "transformer_encoder")
+
+
+@dataclass(frozen=True)
+class Reason:
+    why: str
+    fix: str | None = None
+    inferred: bool = False
+
+
+def reason(origin: Origin) -> Reason:
+    if origin.how in _NOT_COMPUTED:
+        return _NOT_COMPUTED[origin.how]
+    facts = _Facts(origin)
+    for rule in _RULES:
+        if found := rule(facts):
+            return found
+    own = "Look in it for a division, a log, a root or an exp whose argument can leave its domain at that element."
+    builtin = origin.site.operator.startswith("aten.")
+    return Reason(f"its inputs are finite, and its result is {origin.kind.value}", None if builtin else own)
+
+
+_NOT_COMPUTED = {
+    How.ARRIVAL: Reason(
+        "it was already in the data, which was made outside PyTorch or read from a file",
+        "Check the data where it is made or read, as with numpy.isfinite(x).all(). Gaps in the source, a division by a "
+        "standard deviation of 0 and the log of 0 are the usual causes.",
+    ),
+    How.LITERAL: Reason(
+        "the program wrote this value",
+        "If it marks something missing or masked, leave those elements out before any arithmetic on them.",
+    ),
+    How.UNWRITTEN: Reason(
+        "no PyTorch operator filled this memory, so it is uninitialised unless a custom kernel wrote it",
+        "Initialise the tensor (torch.zeros, torch.nn.init). If a custom kernel fills it, that kernel made the value.",
+        inferred=True,
+    ),
+    How.RECEIVED: Reason(
+        "it came out of a collective, and no traced rank was seen to send it: the sum overflowed, or its maker is on "
+        "another host",
+        "Run every host's ranks under firstfault. For float16 gradients, reduce in float32 or bfloat16.",
+        inferred=True,
+    ),
+    How.CHANGED: Reason(
+        "the same inputs give a finite result when tried again, so something else wrote to it afterwards",
+        "Look at the custom kernel or extension that was next given this result.",
+        inferred=True,
+    ),
+    How.UNSEEN: Reason(
+        "it was made where tracing does not reach, such as a custom kernel, a CUDA graph or NumPy on shared memory",
+        "Look at what wrote this operator's input outside PyTorch's operators.",
+        inferred=True,
+    ),
+}
+
+
+class _Facts:
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.base = origin.site.operator.partition("aten.")[2].removeprefix("_foreach_").strip("_")
+        self.node = (origin.site.node or "").partition("Backward")[0].lower()
+        self.dtype = origin.result.dtype if origin.result else ""
+        self.first = origin.operands[0].at_fault if origin.operands else None
+
+    def operand(self, *names: str) -> Values | None:
+        return next((operand for operand in self.origin.operands if operand.name in names), None)
+
+    def value(self, *names: str) -> float | None:
+        operand = self.operand(*names)
+        return operand.at_fault if operand else None
+
+
+def _masked(facts: _Facts) -> Reason | None:
+    fed_by = facts.origin.fed_by
+    if fed_by is None or (facts.origin.site.node and fed_by.how not in (How.LITERAL, How.UNMASKED)):
+        return None
+    mask = f"the {fed_by.kind.value} from {operator_at(fed_by.site)}"
+    if facts.origin.how is How.UNMASKED:
+        return Reason(
+            f"it takes in {mask}",
+            "Leave masked positions out of the loss. Label smoothing, and a target that is itself masked, both take "
+            "them in.",
+        )
+    if any(word in facts.base for word in _ATTENTION) or facts.node == "logsumexp":
+        return Reason(
+            f"a whole row is masked with {mask}, which makes softmax 0/0",
+            "Leave every row at least one position: left padding with a causal mask leaves none. Or mask with "
+            "torch.finfo(dtype).min.",
+            inferred=True,
+        )
+    meeting = (
+        "0 × inf, with" if facts.base == "mul" else "inf − inf, with" if facts.base in ("add", "sub") else "it uses"
+    )
+    return Reason(
+        f"{meeting} {mask}",
+        "Select with masked_fill() or torch.where() before the arithmetic, or mask with torch.finfo(dtype).min.",
+    )
+
+
+def _saved_by_forward(facts: _Facts) -> Reason | None:
+    fed_by = facts.origin.fed_by
+    if fed_by is None:
+        return None
+    return Reason(
+        f"backward uses the {fed_by.kind.value} from {operator_at(fed_by.site)}, which forward left out of the loss; "
+        "a gradient of 0 does not cancel it",
+        "Replace or remove the bad elements before this operator, not after it: torch.where(), nanmean() and masks "
+        "hide them only from forward.",
+    )
+
+
+def _overflow(facts: _Facts) -> Reason | None:
+    origin, dtype = facts.origin, facts.dtype
+    limit = f"{dtype}'s {number(_LARGEST[dtype])}" if dtype in _LARGEST else f"the range of {dtype}"
+    if origin.how is not How.OVERFLOW:
+        return None
+    if origin.exact is not None and abs(origin.exact) >= _LARGEST.get(dtype, 0):
+        why = f"{number(origin.exact)} exceeds {limit}"
+    elif origin.exact is not None:
+        why = f"a step on the way to {number(origin.exact)} exceeds {limit}"
+    else:
+        why = f"{facts.base} of {number(facts.first)}" if facts.first is not None else "the result"
+        why += f" exceeds {limit}"
+    if facts.base in ("exp", "exp2", "expm1", "cosh", "sinh"):
+        fix = "Subtract the maximum or clamp before exp(), or use logsumexp(), softplus() or log_softmax()."
+    elif dtype == "float16":
+        scale = " For attention, scale the queries before the product." if facts.base in ("bmm", "baddbmm") else ""
+        part = "layer" if facts.base in _PRODUCTS else "computation"
+        fix = f"Use bfloat16, which has float32's range, or keep this {part} in float32.{scale}"
+    else:
+        fix = "Find why the inputs are this large: unscaled data, a learning rate that is too high, or no clipping."
+    return Reason(why, fix)
+
+
+def _derivative(facts: _Facts) -> Reason | None:
+    if facts.node in ("sqrt", "rsqrt", "pow") and any(operand.at_fault == 0 for operand in facts.origin.operands):
+        return Reason(
+            f"the derivative of {facts.node} is infinite at 0",
+            f"Keep the argument of {facts.node}() away from 0: add a small epsilon to it, or use clamp_min().",
+        )
+    if facts.node in ("acos", "asin", "acosh", "atanh"):
+        return Reason(
+            f"the derivative of {facts.node} is infinite at ±1",
+            f"Clamp the argument of {facts.node}() to just inside ±1, such as 1 − 1e-6.",
+        )
+    if facts.node in ("linalgsvd", "linalgeigh", "linalgeig"):
+        return Reason(
+            "this derivative divides by the gaps between singular values or eigenvalues, and two are equal",
+            "Add a little distinct noise to the diagonal, or differentiate only the values (svdvals, eigvalsh).",
+            inferred=True,
+        )
+    if facts.node in ("log", "log2", "log10", "div", "reciprocal", "atan2") and facts.base in ("div", "reciprocal"):
+        return Reason(
+            f"the derivative of {facts.node} divides by 0",
+            "Make the argument safe before this operator, even where its result is then masked.",
+        )
+    return None
+
+
+def _division(facts: _Facts) -> Reason | None:
+    above, below = facts.first, facts.value("other")
+    if facts.base == "addcdiv":
+        above, below = facts.value("tensor1"), facts.value("tensor2")
+    elif facts.base == "reciprocal":
+        above, below = 1, facts.first
+    elif facts.base not in ("div", "true_divide", "divide", "floor_divide", "remainder", "fmod"):
+        return None
+    if below != 0:
+        return None
+    why = "a division by 0" if above is None else f"{number(above)} / 0"
+    if facts.origin.site.phase == "optimizer" and facts.dtype == "float16":
+        return Reason(
+            f"{why}: in float16 a small second moment and an epsilon of 1e-8 both round to 0",
+            "Keep the parameters in float32 and use autocast, or raise the optimizer's eps to 1e-4.",
+            inferred=True,
+        )
+    small = " In float16 an epsilon under 6e-8 is 0." if facts.dtype == "float16" else ""
+    return Reason(why, f"Keep the divisor away from 0, with clamp_min() or an epsilon, or skip the empty case.{small}")
+
+
+def _domain(facts: _Facts) -> Reason | None:
+    base, value = facts.base, facts.first
+    if value is None:
+        return None
+    if base in ("log", "log2", "log10", "log1p", "logit"):
+        return Reason(
+            f"{base} of {number(value)}",
+            f"Keep the argument of {base}() inside its domain with clamp(), or stay in log space with log_softmax(), "
+            "logsigmoid() or a loss that takes logits.",
+        )
+    if base in ("sqrt", "rsqrt"):
+        return Reason(f"{base} of {number(value)}", "Use clamp_min() first: rounding can take a variance below 0.")
+    if base in ("acos", "asin", "atanh", "acosh", "erfinv"):
+        return Reason(
+            f"{base} of {number(value)}, which is outside its domain",
+            f"Clamp the argument of {base}(): rounding can take a value just past ±1.",
+        )
+    if base == "pow" and (exponent := facts.value("exponent")) is not None:
+        return Reason(
+            f"{number(value)} to the power {number(exponent)}",
+            "Keep the base positive, with clamp_min(), or take the power of abs() and restore the sign.",
+        )
+    return None
+
+
+def _nothing_to_reduce(facts: _Facts) -> Reason | None:
+    operand = facts.operand("self", "input")
+    if operand and operand.shape and 0 in operand.shape:
+        return Reason("its input is empty, which makes a mean 0/0", "Skip the term when nothing is selected.")
+    if facts.base in ("std", "var", "std_mean", "var_mean") and facts.origin.exact is None:
+        return Reason(
+            "the unbiased variance of a single value is 0/0",
+            "Pass correction=0, or skip groups and batches of one.",
+            inferred=True,
+        )
+    target = facts.operand("target")
+    if facts.base.startswith(("nll_loss", "cross_entropy")) and target and target.low == target.high:
+        return Reason(
+            "every target is ignored, which makes the mean 0/0",
+            "Skip batches with no labels, or use reduction='sum' and divide by a count that is clamped to 1.",
+            inferred=True,
+        )
+    if "ctc_loss" in facts.base and facts.origin.kind is Kind.PLUS:
+        return Reason(
+            "a target is too long for its input, so that no alignment exists",
+            "Drop such samples, or pass zero_infinity=True.",
+            inferred=True,
+        )
+    return None
+
+
+def _precision(facts: _Facts) -> Reason | None:
+    if facts.origin.exact is None:
+        return None
+    return Reason(
+        f"a step inside it leaves the range of {facts.dtype}; in float64 it gives {number(facts.origin.exact)}",
+        "Run this operator in a wider type, or scale its inputs down.",
+    )
+
+
+_RULES: tuple[Callable[[_Facts], Reason | None], ...] = (
+    _masked,
+    _saved_by_forward,
+    _overflow,
+    _derivative,
+    _division,
+    _domain,
+    _nothing_to_reduce,
+    _precision,
+)

@@ -1,0 +1,1 @@
+"""Findings from a run folder that hold for any vendor."""

@@ -1,0 +1,164 @@
+"""Finds a failure whose status a shell hid, as behind `| tee` or before a script's last `echo`.
+
+Healthy scripts have failing commands too, so probes, retried commands, small tools such as `grep`, and processes that
+the job itself ended do not count. Nor does one whose parent is no shell: a launcher or a test looks at the status.
+"""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from firstfault.model.event import Event, Findings, Role, Witness
+from firstfault.model.fault import Note, Step
+from firstfault.recorded.exit_status import cut_short, death_by_signal
+from firstfault.recorded.python_command import python_command
+from firstfault.recorded.unhooked import is_helper
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.process_tree import SHELLS, Entry, Tree
+
+_SHELL_OFFSET = 128
+_LOST_ITS_READER = (120, _SHELL_OFFSET + 13)  # Python's status when its last flush fails, and SIGPIPE
+_USERS_DOING = ("BrokenPipeError", "KeyboardInterrupt")
+_ANSWERS_TO_A_PROBE = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError", "AssertionError")
+_TIDYING_UP = ("mail", "mailx", "sendmail", "rsync", "scp", "sync", "find", "env", "sacct", "scontrol", "seff", "qstat")
+_LATE_OUTPUT_SECONDS = 0.5
+_PASS_IT_ON = Step("To make the script fail when its program does, begin it with:", "set -eo pipefail")
+
+
+class _Failure(NamedTuple):
+    start: Entry
+    ending: Entry
+    signal: int  # that ended it, or 0
+    hidden: Entry  # the ending that the shell saw: this one, or that of a launcher that failed with it
+    exception: str  # the unhandled one's type, or nothing
+    traceback: str
+    is_device_work: bool  # it used a GPU, or imported a framework such as PyTorch
+    later_work: list[Entry]  # the programs that started after it, and succeeded
+
+    @property
+    def status(self) -> int:
+        return _SHELL_OFFSET + self.signal if self.signal else self.ending.number
+
+    @property
+    def described(self) -> str:
+        command = python_command(self.start)
+        who = f"{self.start.name} {Path(command.target).name}" if command and command.target else self.start.name
+        how = f"died of {self.exception}" if self.exception else f"ended with status {self.status}"
+        return f"{who} {how}, and {self.hidden.name} did not pass that on"
+
+    def covers(self, event: Event) -> bool:
+        end = self.hidden.time + _LATE_OUTPUT_SECONDS if self.later_work else math.inf
+        return event.time is None or self.start.time <= event.time <= end
+
+
+def add_hidden_failure(run: SavedRun, tree: Tree, findings: Findings, scan: Callable[[Path], Findings]) -> None:
+    """Set the run's `hidden_status`, and leave the events of the failure that it stands for as the ones that count."""
+    if run.exit_status != 0 or cut_short(run):
+        return
+    failures = sorted(_failures(run, tree), key=lambda failure: (not failure.is_device_work, failure.ending.time))
+    for failure in failures:
+        if _is_probe(failure) or _was_retried(failure):
+            continue
+        has_error = any(_is_error_of(failure, event) for event in findings.events)
+        is_fatal = bool(failure.exception or failure.signal or has_error)
+        if is_fatal and (not failure.later_work or (failure.is_device_work and not _ran_again(failure))):
+            _blame(failure, failures, findings, scan)
+            run.hidden_status = failure.status
+            return
+        # What followed may have been its fallback, or the next step of a job that is now incomplete.
+        if failure.exception or (failure.is_device_work and (is_fatal or not failure.later_work)):
+            findings.gaps.insert(0, failure.described)
+            findings.next_steps.append(_PASS_IT_ON)
+
+
+def _failures(run: SavedRun, tree: Tree) -> Iterator[_Failure]:
+    endings = {entry.pid: entry for entry in tree.exits + tree.deaths if entry.pid != run.pid}
+    signals = {entry.pid: entry.number for entry in tree.deaths}
+    starts = {entry.pid: entry for entry in tree.starts} if endings else {}
+    at_exit = {entry.pid: entry for entry in tree.python_exits}
+    work = [start for start in starts.values() if _is_work(start) and start.pid not in endings]
+    for pid, ending in endings.items():
+        start, last = starts.get(pid), at_exit.get(pid)
+        if start is None or not _is_work(start):
+            continue
+        chain = [ending]
+        while (above := endings.get(chain[-1].parent)) and above not in chain:
+            chain.append(above)
+        ended = {0, *(link.pid for link in chain)}
+        was_told_to_end = any(kill.pid in ended and start.time < kill.time < ending.time for kill in tree.kills)
+        exception, traceback = (last.text, last.detail) if last else ("", "")
+        is_innocent = was_told_to_end or exception in _USERS_DOING or ending.number in _LOST_ITS_READER
+        if chain[-1].name.lstrip("-") in SHELLS and not is_innocent:
+            is_device_work = pid in tree.device_users or bool(last and last.number)
+            later = [other for other in work if other.time > chain[-1].time]
+            yield _Failure(start, ending, signals.get(pid, 0), chain[-1], exception, traceback, is_device_work, later)
+
+
+def _is_work(start: Entry) -> bool:
+    return start.name not in (*SHELLS, *_TIDYING_UP) and not is_helper(start)
+
+
+def _is_probe(failure: _Failure) -> bool:
+    """As in `python -c 'import apex' || pip install apex`."""
+    command = python_command(failure.start)
+    is_an_answer = failure.exception in _ANSWERS_TO_A_PROBE
+    if command and command.target is None:
+        return bool(failure.later_work) or is_an_answer or not (failure.exception or failure.signal)
+    return is_an_answer and bool(failure.later_work) and not failure.is_device_work
+
+
+def _was_retried(failure: _Failure) -> bool:
+    """The same command succeeded later, perhaps with more arguments, such as `--resume`."""
+    words = _words(failure.start)
+    return any(_words(later)[: len(words)] == words for later in failure.later_work)
+
+
+def _ran_again(failure: _Failure) -> bool:
+    """With other arguments: a second try with a smaller batch, or the next point of a sweep."""
+    return any(_words(later)[:2] == _words(failure.start)[:2] for later in failure.later_work)
+
+
+def _words(start: Entry) -> list[str]:
+    command = python_command(start)
+    return ["python", *command.words] if command else [start.name]
+
+
+def _is_error_of(failure: _Failure, event: Event) -> bool:
+    roles = (Role.FAULT, Role.ERROR, Role.SUSPECT, Role.SYMPTOM) if failure.is_device_work else (Role.FAULT, Role.ERROR)
+    return event.witness is Witness.JOB_LOG and event.role in roles and not event.outlived and failure.covers(event)
+
+
+def _blame(failure: _Failure, failures: list[_Failure], findings: Findings, scan: Callable[[Path], Findings]) -> None:
+    earlier = "".join(other.traceback for other in failures if other.hidden.time < failure.start.time)
+    is_in_the_output = False
+    for event in findings.events:
+        line = (event.fault.log and event.fault.log.text) or ""
+        if line and failure.covers(event) and line in failure.traceback:
+            event.outlived, is_in_the_output = False, True  # whatever the script printed afterwards
+        elif not failure.covers(event) or (line and line in earlier):
+            event.outlived |= event.role is not Role.FAULT or event.witness is Witness.JOB_LOG
+        elif event.fault.pid == failure.start.pid and "death" in event.kinds:
+            event.outlived = False
+    if failure.exception and not is_in_the_output:
+        findings.events += _events_in_traceback(failure, scan)
+    elif failure.signal and not any(event.fault.pid == failure.start.pid for event in findings.events):
+        ending = failure.ending
+        findings.events.append(death_by_signal(failure.start.name, failure.signal, pid=ending.pid, time=ending.time))
+    for event in findings.events:
+        if not event.outlived:
+            event.evidence = [*event.evidence, Note(failure.described, "status")]
+    if all(event.outlived or event.role is Role.HINT for event in findings.events):
+        findings.gaps.insert(0, failure.described)
+    findings.next_steps.append(_PASS_IT_ON)
+
+
+def _events_in_traceback(failure: _Failure, scan: Callable[[Path], Findings]) -> list[Event]:
+    with tempfile.NamedTemporaryFile("w", suffix=".log", encoding="utf-8", errors="replace") as log:
+        log.write(failure.traceback)
+        log.flush()
+        events = scan(Path(log.name)).events
+    for event in events:
+        event.fault.log, event.fault.pid, event.time = None, failure.start.pid, failure.ending.time
+    return events

@@ -1,0 +1,1 @@
+"""Turn evidence (logs, run folders, dumps and results) into a verdict."""

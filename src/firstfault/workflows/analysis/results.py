@@ -1,0 +1,18 @@
+"""How `compare` reads result files, with the readers of every platform."""
+
+from collections.abc import Sequence
+
+from firstfault import platforms
+from firstfault.comparison import Reading
+from firstfault.comparison.number_types import dtype_named
+from firstfault.model.errors import InputError
+
+
+def reading(dtype: str | None, shape: Sequence[int] | None) -> Reading:
+    if shape is not None and dtype is None:
+        raise InputError("--shape describes raw binary, so it needs --dtype too")
+    return Reading(
+        None if dtype is None else dtype_named(dtype),
+        None if shape is None else tuple(map(int, shape)),
+        platforms.modules("results"),
+    )

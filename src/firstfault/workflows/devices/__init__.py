@@ -1,0 +1,1 @@
+"""List and test the devices, in a child process."""

@@ -1,0 +1,100 @@
+"""Everything that `doctor` asks of a driver, in a child process, since a driver may crash or hang.
+
+python -m firstfault.workflows.devices.child ANSWER_FILE PLATFORM [DEVICE_INDEX [MEMORY_BYTES]]
+"""
+
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from firstfault.hardware.known_answers import run_tests
+from firstfault.hardware.platform import DeviceFailed, Survey, Untestable
+from firstfault.model.cause import Cause, Certainty
+from firstfault.model.fault import Fault
+from firstfault.model.machine import KnownAnswer
+from firstfault.watch.environment import unwatched_environment
+
+_SURVEY_SECONDS, _TEST_SECONDS = 90, 300  # many times what a sound machine needs under load
+
+Answer = TypeVar("Answer")
+
+
+class Tested(Struct, kw_only=True):
+    answers: list[KnownAnswer] = []
+    fault: Fault | None = None
+    obstacle: str | None = None  # why the tests could not all run
+
+
+class _NoAnswer(Exception):
+    pass
+
+
+def survey(platform: str) -> Survey:
+    try:
+        return _ask([platform], Survey, _SURVEY_SECONDS)
+    except _NoAnswer as reason:
+        return Survey(gaps=[f"the {platform} devices could not be listed: {reason}"])
+    except subprocess.TimeoutExpired:
+        return Survey(fault=_hang(f"the {platform} driver did not list its devices in {_SURVEY_SECONDS} s"))
+
+
+def try_device(device_id: str, memory_bytes: int | None) -> Tested:
+    try:
+        return _ask([*device_id.split(":"), *([str(memory_bytes)] if memory_bytes else [])], Tested, _TEST_SECONDS)
+    except _NoAnswer as reason:
+        return Tested(obstacle=str(reason))
+    except subprocess.TimeoutExpired:
+        return Tested(fault=_hang(f"it did not finish tests of a few seconds in {_TEST_SECONDS} s"))
+
+
+def _hang(summary: str) -> Fault:
+    return Fault(cause=Cause.DEVICE_HANG, summary=summary, certainty=Certainty.INFERRED)
+
+
+def _ask(arguments: list[str], kind: type[Answer], seconds: float) -> Answer:
+    with tempfile.TemporaryDirectory(prefix="firstfault-") as scratch:
+        answer, log = Path(scratch, "answer.json"), Path(scratch, "log")
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-m", __name__, str(answer), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=unwatched_environment(),
+            )
+        try:
+            status = child.wait(seconds)
+        finally:
+            child.kill()  # with no wait: a process that is stuck in a driver outlives this
+        if not answer.exists():
+            last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise _NoAnswer(f"the driver crashed (signal {-status}) {last}".strip() if status < 0 else last)
+        return msgspec.json.decode(answer.read_bytes(), type=kind)
+
+
+def _test(devices: Any, index: int, memory_bytes: int | None = None) -> Tested:
+    tested = Tested()
+    try:
+        with devices.opened(index) as bench:
+            tested.answers.extend(run_tests(bench, memory_bytes or bench.spare_bytes))
+    except Untestable as reason:
+        tested.obstacle = str(reason)
+    except DeviceFailed as failure:
+        tested.fault = failure.fault
+    return tested
+
+
+def _main(answer_file: str, platform: str, *numbers: str) -> None:
+    devices = import_module(f"firstfault.platforms.{platform}.devices")
+    answer = _test(devices, *map(int, numbers)) if numbers else devices.survey()
+    Path(answer_file).write_bytes(msgspec.json.encode(answer))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

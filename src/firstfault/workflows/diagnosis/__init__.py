@@ -1,0 +1,1 @@
+"""The stages of `diagnose`: rerun a program, locate the faulty launch, and run trials."""

@@ -1,0 +1,68 @@
+"""`diagnose --from RUN`: starts from a saved run's command and fault, or says at once why it cannot get there."""
+
+import math
+import shlex
+from pathlib import Path
+
+from firstfault.model.cause import Outcome
+from firstfault.model.errors import InputError
+from firstfault.model.fault import Note, Step
+from firstfault.model.verdict import Verdict
+from firstfault.model.wording import duration
+from firstfault.workflows.analysis.attempts import choose_attempt
+from firstfault.workflows.analysis.next_steps import RERUNS, arming_steps, seconds_to_fault
+
+
+class Origin:
+    def __init__(self, path: Path) -> None:
+        if not (chosen := choose_attempt([path])):
+            raise InputError(f"{path} is not a saved run", fix="give --from the folder that `firstfault run` named")
+        self._path = path
+        self._attempt, self.verdict = chosen
+        fault = self.verdict.fault
+        self.run = next((run for run in self._attempt.runs if fault and run.host == fault.host), self._attempt.runs[0])
+        if not fault and not any(run.exit_status for run in self._attempt.runs):
+            fix = shlex.join(["firstfault", "diagnose", "--", *self.run.command])
+            raise InputError(f"the run in {path} shows no failure to start from", fix=fix)
+        self.seconds = seconds_to_fault(fault, self.run)
+
+    def out_of_reach(self, budget: float) -> Verdict | None:
+        """The saved verdict, with why and what to do instead, if reruns here cannot get to its fault."""
+        again = ["firstfault", "diagnose", "--from", str(self._path)]
+        if len(self._attempt.runs) > 1 or (self.run.member and self.run.member.has_peers):
+            why = "the job was several tasks under a launcher, and one of them cannot be rerun alone"
+            step = Step("Or give a command that fails on this machine alone:", f"{shlex.join(again)} -- COMMAND")
+        elif self.seconds * RERUNS > budget:
+            needed = math.ceil(self.seconds * RERUNS * 1.1)
+            why = (
+                f"the fault came {duration(self.seconds)} into the run, and a budget of {duration(budget)} "
+                f"cannot reach it the {RERUNS} times that a diagnosis may need"
+            )
+            step = Step(f"To spend the {duration(needed)} all the same:", shlex.join([*again, "--budget", str(needed)]))
+        elif not Path(self.run.cwd).is_dir():
+            raise InputError(
+                f"the run was made in {self.run.cwd}, on {self.run.host}, and that folder is not here",
+                fix=f"give the command for this machine: {shlex.join(again)} -- {shlex.join(self.run.command)}",
+            )
+        else:
+            return None
+        verdict = self.verdict
+        verdict.warnings.insert(0, Note(f"nothing was rerun: {why}"))
+        own = [each for each in verdict.next_steps if not (each.command or "").startswith("firstfault ")]
+        verdict.next_steps = [*own, *(arming_steps(verdict.fault, self.run) if verdict.fault else []), step]
+        return verdict
+
+    def joined(self, found: Verdict) -> Verdict:
+        """A fault that does not come again has still happened."""
+        saved = self.verdict
+        if saved.fault is None:
+            return found
+        if found.fault:
+            if (found.fault.cause, found.fault.kernel) != (saved.fault.cause, saved.fault.kernel):
+                found.warnings.insert(0, Note(f"the saved run failed in another way: {saved.summary}"))
+            return found
+        happened = "it did not come again" if found.outcome is Outcome.CLEAN else "they settled nothing"
+        saved.evidence.append(Note(f"{happened}: {found.summary}", "reruns"))
+        saved.trigger, saved.run_folder = found.trigger, found.run_folder
+        saved.next_steps = arming_steps(saved.fault, self.run) + found.next_steps
+        return saved

@@ -1,0 +1,86 @@
+"""The steps of `diagnose` that find the faulty launch, cut it out of its program and prove the cause.
+
+reruns      one watched run, which leaves the user's files alone
+session     the program's runs, within the budget
+recapture   a located fault: the run that captures its launch
+reproduce   that launch: replay, check, trace upstream
+outside     a fault that its launch alone does not show
+survey      no located fault: check a sample of the launches, and run each twice
+"""
+
+import shutil
+import time
+from typing import NamedTuple
+
+from firstfault.capsules.taken import recordings
+from firstfault.model.cause import Cause
+from firstfault.model.fault import Fault
+from firstfault.model.verdict import Verdict
+from firstfault.runfolder.process_tree import Tree
+from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
+from firstfault.workflows.diagnosis.trace_nan import can_trace, trace_step
+
+__all__ = ["Located", "Plan", "locate"]
+
+_IN_A_KERNEL = (
+    Cause.ILLEGAL_ADDRESS,
+    Cause.MISALIGNED_ADDRESS,
+    Cause.ILLEGAL_INSTRUCTION,
+    Cause.DEVICE_ASSERT,
+    Cause.KERNEL_TIMEOUT,
+    Cause.DEVICE_HANG,
+    Cause.UNKNOWN_DEVICE_ERROR,
+)
+# What a silent fault in a kernel can come to.
+_VAGUE = (Cause.HOST_EXCEPTION, Cause.HOST_CRASH, Cause.KILLED, Cause.NON_FINITE, Cause.WRONG_RESULT)
+_SUPERSEDED_ADVICE = ("firstfault diagnose --from", "firstfault diagnose -- ", "--capture ", "--guard")
+
+
+class Located(NamedTuple):
+    verdict: Verdict
+    used_device: bool
+    ruled_out: list[str]  # in words, for the question of hardware or software
+
+
+def locate(command: list[str], plan: Plan) -> Located:
+    session = Session(command, plan)
+    try:
+        seen = session.begin()
+        used_device = bool(Tree(seen.run.path).device_users)
+        if can_trace(seen.verdict):
+            left = plan.deadline - time.monotonic()
+            traced = trace_step(seen.verdict, session.watch_as, budget=left, say=plan.say)
+            return Located(traced, used_device, [])
+        if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
+            return Located(seen.verdict, used_device, [])
+        verdict = _after_first_run(session, seen)
+    finally:
+        shutil.rmtree(session.scratch, ignore_errors=True)
+    verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
+    kept = [s for s in verdict.next_steps if not any(done in (s.command or "") for done in _SUPERSEDED_ADVICE)]
+    verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
+    return Located(verdict, True, session.ruled_out)
+
+
+def _after_first_run(session: Session, seen: Watched) -> Verdict:
+    from firstfault.workflows.diagnosis.locate.reproduce import reproduce
+    from firstfault.workflows.diagnosis.locate.sample_launches import survey
+
+    fault = seen.verdict.fault
+    if fault and fault.cause not in (*_IN_A_KERNEL, *_VAGUE):
+        return seen.verdict  # a refused launch or a missing driver: there is no launch to replay
+    if fault and fault.kernel and _is_in_a_kernel(fault):
+        return reproduce(session, seen)
+    guarded = session.with_guards(seen)
+    for each in (guarded, seen):
+        if each and _is_in_a_kernel(each.verdict.fault):
+            each.verdict.exit_status = seen.verdict.exit_status
+            return reproduce(session, each)
+    return survey(session, seen.verdict, guarded)
+
+
+def _is_in_a_kernel(fault: Fault | None) -> bool:
+    """A library that fails without saying why may have launched nothing at all."""
+    if fault is None or fault.cause not in _IN_A_KERNEL:
+        return False
+    return fault.cause is not Cause.UNKNOWN_DEVICE_ERROR or fault.kernel is not None

@@ -1,0 +1,1 @@
+"""Run a program once, with every platform armed."""

@@ -1,0 +1,117 @@
+"""Runs a command once with every platform armed. `run` and `diagnose` are built on it."""
+
+import math
+import signal
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from firstfault.model.errors import InputError
+from firstfault.model.event import Role
+from firstfault.runfolder.folder import SavedRun, create_run, remove_run
+from firstfault.runfolder.kernel_log import KernelLog
+from firstfault.runfolder.launcher import Member
+from firstfault.runfolder.settings import Arming, Settings
+from firstfault.runfolder.transcript import Transcript
+from firstfault.watch.environment import unwatched_environment, watched_environment
+from firstfault.watch.mirror import Mirror
+from firstfault.watch.periodic import Chores, OnNews
+from firstfault.watch.program import BeforeExec, Program, Stdin
+from firstfault.watch.retention import remove_expired
+from firstfault.watch.signals import signal_number
+from firstfault.watch.size_cap import trim
+from firstfault.workflows.each_platform import each_platform
+
+
+def watch(
+    command: Sequence[str],
+    settings: Settings,
+    folder: Path | None = None,
+    *,
+    silent: bool = False,
+    timeout: float | None = None,
+    stdin: Stdin = None,
+    before_exec: BeforeExec = None,
+    on_start: Callable[[SavedRun], object] = lambda _run: None,
+    on_news: OnNews | None = None,
+    member: Member | None = None,
+) -> SavedRun:
+    """Record one run in `folder`, which must be new or empty, or in the default place.
+
+    `silent` keeps the output without showing it. After `timeout` seconds the program's whole tree is ended.
+    `before_exec` is called in the program's process, just before it starts.
+    A signal such as Ctrl-C goes to the program and not to the caller: see `raise_signals`.
+    A `member` of a job records on local disk, and is saved in a folder of its own below `folder`.
+    """
+    _check(command, settings)
+    folder_is_new = folder is None or not folder.exists()
+    run = create_run(list(command), settings, None if member else folder, member)
+    if run.default_name:
+        remove_expired(run.path.parent)
+    kernel_log, mirror, chores = KernelLog(run), None, None
+
+    def started() -> None:
+        assert chores
+        chores.start()
+        on_start(run)
+
+    try:
+        mirror = Mirror(run, folder) if member and folder else None
+        chores = Chores(run, kernel_log, mirror, on_news)
+        base = unwatched_environment()
+        environment = watched_environment(run, base, _arm(run, base))
+        program = Program(run, Transcript(run.path, _trouble_in), silent=silent, before_exec=before_exec)
+        program.run(environment, stdin, timeout, started)
+    finally:
+        if chores:
+            chores.stop()
+        kernel_log.close()
+        if run.pid is not None:
+            _save(run, mirror)
+        else:
+            remove_run(run.path, keep_folder=not folder_is_new and not member)
+            if mirror:
+                remove_run(mirror.path)
+    return run
+
+
+def _save(run: SavedRun, mirror: Mirror | None) -> None:
+    with suppress(OSError):
+        trim(run)
+    run.save()
+    if mirror:
+        mirror.finish()
+
+
+def raise_signals(run: SavedRun) -> None:
+    """Give the calling program the signals that were held back from it, so that Ctrl-C stops it too."""
+    for name in run.signals:
+        signal.raise_signal(signal_number(name))
+
+
+def _check(command: Sequence[str], settings: Settings) -> None:
+    if not command or not command[0]:
+        raise InputError("no command to run", fix="firstfault run -- python train.py")
+    for flag, kernel in (("--guard-only", settings.guard_only), ("--capture", settings.capture)):
+        if kernel is not None and (not kernel or kernel.startswith("-")):
+            raise InputError(f"{flag} needs a kernel's name", fix=f"as a verdict gives it: {flag} row_sums")
+    if settings.against not in (None, "cpu"):
+        raise InputError(f"cannot check against {settings.against!r}", fix="the one reference is: --against cpu")
+    if settings.hang_after is not None and not 0 < settings.hang_after < math.inf:
+        raise InputError(f"--hang-after needs a number of seconds above 0, not {settings.hang_after:g}")
+
+
+def _arm(run: SavedRun, environment: Mapping[str, str]) -> list[Arming]:
+    def arm(platform: Any) -> Arming:
+        arming: Arming = platform.arm(run.settings, run.path, environment)
+        return arming
+
+    return list(each_platform("arming", arm, run.gaps, failure="the {} checks could not be set up"))
+
+
+def _trouble_in(log: Path) -> set[Hashable]:
+    from firstfault.workflows.analysis.run import scan
+
+    live = (event for event in scan(log).events if event.role is not Role.HINT and not event.outlived)
+    return {(event.fault.cause, event.fault.code, event.role) for event in live}

@@ -1,0 +1,1 @@
+"""Pack, replay and check capsules."""

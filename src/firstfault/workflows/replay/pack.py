@@ -1,0 +1,89 @@
+"""From what a run captured to capsules, on whichever platform."""
+
+import math
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+from firstfault import platforms
+from firstfault.capsules.format import Capsule, is_capsule, open_capsule
+from firstfault.capsules.platform import Replayer
+from firstfault.capsules.request import DEFAULT_LIMIT, LIMIT_FLAG, PLAN_VARIABLE
+from firstfault.capsules.taken import State, Taken, taken_in
+from firstfault.model.fault import Fault, Note, Reproducer, Step
+from firstfault.model.verdict import Verdict
+from firstfault.model.wording import rounded_size
+from firstfault.runfolder.folder import SavedRun
+from firstfault.storage.private import make_private_folder
+
+CAPSULE = "capsule"  # its name in a run's or a diagnosis's folder
+FAILING = (State.FAULTED, State.RUNNING)
+
+
+def replayer_of(kind: str) -> Replayer | None:
+    """`kind` may come from a stranger's capsule, so it only ever picks among our own modules."""
+    if not any(folder.name == kind and (folder / "replaying.py").exists() for folder in platforms.folders()):
+        return None
+    replayer: Replayer = import_module(f"{platforms.__name__}.{kind}.replaying")
+    return replayer
+
+
+def short_name(kind: str, kernel: str) -> str:
+    replayer = replayer_of(kind)
+    return replayer.name(kernel) if replayer and hasattr(replayer, "name") else kernel
+
+
+def pack(taken: Taken, folder: Path, fault: Fault | None = None) -> Capsule:
+    replayer, row = replayer_of(taken.kind), taken.row
+    assert replayer is not None
+    make_private_folder(folder, exist_ok=False)
+    capsule = Capsule(
+        path=folder,
+        kind=taken.kind,
+        kernel=taken.symbol,
+        grid=row.grid,
+        block=row.block,
+        launch=row.launch,
+        launched_from=row.site,
+        in_graph=bool(row.in_graph),
+        fault=fault,
+    )
+    replayer.pack(taken, capsule)
+    return capsule.seal()
+
+
+def size_note(capsule: Capsule) -> Note:
+    return Note(f"{rounded_size(capsule.size)}. It holds your code and data, so look before you share it", "capsule")
+
+
+def why_not_taken(taken: Taken, limit: int) -> str:
+    if taken.row.state == State.TOO_LARGE:
+        return f"its capsule would be at least {rounded_size(taken.row.bytes)}, and the limit is {rounded_size(limit)}"
+    return taken.row.why or "the program ended while it was being saved"
+
+
+def raise_the_limit(size: int) -> Step:
+    return Step(f"To capture it, run `firstfault diagnose` with {LIMIT_FLAG} {math.ceil(size * 1.1 / 2**30)}G.")
+
+
+def attach_capsule(run: SavedRun, verdict: Verdict) -> None:
+    """For `run --capture KERNEL`: the failing launch becomes a capsule in the run's folder."""
+    if not run.settings.capture or PLAN_VARIABLE in run.settings.variables:
+        return
+    folder, found = run.path / CAPSULE, taken_in(run.path)
+    failing = next((taken for taken in found if taken.row.state in FAILING), None)
+    if failing and verdict.fault:
+        capsule = open_capsule(folder) if is_capsule(folder) else pack(failing, folder, verdict.fault)
+        verdict.reproducer = Reproducer(str(folder))
+        verdict.evidence.append(size_note(capsule))
+        verdict.next_steps.insert(0, check_step(capsule))
+        return
+    for refused in (taken for taken in found if not taken.is_complete):
+        name = short_name(refused.kind, refused.symbol)
+        verdict.not_checked.append(f"{name} could not be captured: {why_not_taken(refused, DEFAULT_LIMIT)}")
+        verdict.next_steps += [raise_the_limit(refused.row.bytes)] * (refused.row.state == State.TOO_LARGE)
+
+
+def check_step(capsule: Capsule) -> Step:
+    command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
+    return Step("Run that launch alone, here or on another machine:", command)
