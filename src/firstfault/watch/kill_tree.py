@@ -25,7 +25,8 @@ def end_tree(root: int, folder: Path) -> None:
 
 def terminate(processes: Collection[psutil.Process]) -> None:
     """Send SIGTERM, and wait until all have ended or the grace period has. None is reaped."""
-    for process in processes:
+    # Parents first, or one may see its child die and exit before it has been asked.
+    for process in sorted(processes, key=lambda each: (each.create_time(), each.pid)):
         with suppress(psutil.Error):
             process.terminate()
             process.resume()

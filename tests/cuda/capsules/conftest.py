@@ -68,7 +68,8 @@ def program(tmp_path):
 def located(program, tmp_path):
     def run(source, seconds=280, **plan):
         folder, command = tmp_path / "work", program(source)
-        with closing(Protection(str(Path.cwd()))) as protection:
+        # Writable, as some programs note there what each run did.
+        with closing(Protection(str(tmp_path), writable=[str(tmp_path)])) as protection:
             reruns = Reruns(protection, Stdin(tmp_path / "stdin"), folder)
             return locate(
                 command, Plan(folder=folder, reruns=reruns, deadline=time.monotonic() + seconds, **plan)
