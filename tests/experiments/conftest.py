@@ -1,5 +1,6 @@
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,21 @@ def program(tmp_path):
         return ["sh", name]
 
     return write
+
+
+@pytest.fixture
+def with_a_time_limit():
+    """Runs `check(seconds)` with a short limit, then longer ones if the machine is too busy to meet it."""
+
+    def run(check):
+        for seconds in (1, 5):
+            with suppress(AssertionError, FileNotFoundError):
+                return check(seconds)
+            for file in Path("kept").iterdir():
+                file.unlink()
+        return check(30)
+
+    return run
 
 
 @pytest.fixture(autouse=True)

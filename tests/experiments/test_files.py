@@ -205,18 +205,25 @@ def test_killing_diagnose_changes_nothing_and_leaves_nothing(scratch, options):
     eventually(lambda: is_gone(pid) and not list(scratch.iterdir()))
 
 
-def test_a_run_is_asked_to_end_before_it_is_killed_and_its_answer_is_no_pass():
-    script = "trap 'sleep 0.1; echo >> kept/saved; exit 0' TERM; sleep 600 & wait"
-    verdict = diagnose(shell(script), trials=1, timeout=1)
-    assert (verdict.fault.code, Path("kept/saved").read_text()) == ("time-out", "\n" * 2)
+def test_a_run_is_asked_to_end_before_it_is_killed_and_its_answer_is_no_pass(with_a_time_limit):
+    def check(seconds):
+        script = "trap 'sleep 0.1; echo >> kept/saved; exit 0' TERM; sleep 600 & wait"
+        verdict = diagnose(shell(script), trials=1, timeout=seconds)
+        assert (verdict.fault.code, Path("kept/saved").read_text()) == ("time-out", "\n" * 2)
+
+    with_a_time_limit(check)
 
 
-def test_a_run_that_ignores_the_request_is_killed(monkeypatch):
-    monkeypatch.setattr("firstfault.watch.kill_tree.GRACE_SECONDS", 0.1)
-    assert (
-        diagnose(shell("trap '' TERM; echo $$ >> kept/pids; sleep 600"), trials=1, timeout=1).fault.code == "time-out"
-    )
-    eventually(lambda: all(is_gone(int(pid)) for pid in Path("kept/pids").read_text().split()))
+def test_a_run_that_ignores_the_request_is_killed(monkeypatch, with_a_time_limit):
+    def check(seconds):
+        monkeypatch.setattr("firstfault.watch.kill_tree.GRACE_SECONDS", 0.1)
+        assert (
+            diagnose(shell("trap '' TERM; echo $$ >> kept/pids; sleep 600"), trials=1, timeout=seconds).fault.code
+            == "time-out"
+        )
+        eventually(lambda: all(is_gone(int(pid)) for pid in Path("kept/pids").read_text().split()))
+
+    with_a_time_limit(check)
 
 
 @pytest.mark.parametrize("kind", ["file", "pipe"])

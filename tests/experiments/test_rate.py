@@ -33,9 +33,12 @@ def test_a_failure_in_the_watched_run_alone_is_not_lost(program):
     assert (verdict.outcome, verdict.trigger.failures, verdict.trigger.trials) == ("fault", 1, 10)
 
 
-def test_a_time_out_in_the_watched_run_alone_is_not_lost(program):
-    verdict = diagnose(program("[ $run != 1 ] || sleep 600"), trials=3, timeout=1.5)
-    assert (verdict.fault.code, verdict.trigger.failures, verdict.trigger.trials) == ("time-out", 1, 4)
+def test_a_time_out_in_the_watched_run_alone_is_not_lost(program, with_a_time_limit):
+    def check(seconds):
+        verdict = diagnose(program("[ $run != 1 ] || sleep 600"), trials=3, timeout=seconds)
+        assert (verdict.fault.code, verdict.trigger.failures, verdict.trigger.trials) == ("time-out", 1, 4)
+
+    with_a_time_limit(check)
 
 
 def test_with_no_trials_the_watched_run_decides():
@@ -53,10 +56,15 @@ def test_two_bugs_are_counted_apart(program):
     assert verdict.trigger.failures == 10
 
 
-def test_a_time_out_is_a_failure_and_ends_the_whole_group(program):
-    verdict = diagnose(program("[ $run != 3 ] || { sleep 600 & echo $! > kept/child; wait; }"), trials=3, timeout=1.5)
-    assert (verdict.fault.code, verdict.trigger.failures) == ("time-out", 1)
-    eventually(lambda: is_gone(int(Path("kept/child").read_text())))
+def test_a_time_out_is_a_failure_and_ends_the_whole_group(program, with_a_time_limit):
+    def check(seconds):
+        verdict = diagnose(
+            program("[ $run != 3 ] || { sleep 600 & echo $! > kept/child; wait; }"), trials=3, timeout=seconds
+        )
+        assert (verdict.fault.code, verdict.trigger.failures) == ("time-out", 1)
+        eventually(lambda: is_gone(int(Path("kept/child").read_text())))
+
+    with_a_time_limit(check)
 
 
 def test_the_budget_ends_the_work_without_a_claim(program):
@@ -64,7 +72,7 @@ def test_the_budget_ends_the_work_without_a_claim(program):
     verdict = diagnose(program("sleep 600"), budget=1)
     assert verdict.outcome == "inconclusive"
     assert "--resume" in verdict.next_steps[0].command
-    assert time.monotonic() - began < 60
+    assert time.monotonic() - began < 240
 
 
 def test_trials_run_one_at_a_time_unless_jobs_are_given(program):

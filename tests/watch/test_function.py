@@ -52,10 +52,12 @@ def test_a_silent_watch_keeps_the_output_and_passes_its_variables(capfd):
     assert (run.path / "output.log").read_text() == "one\ntwo\n"
 
 
-def test_a_time_out_ends_the_whole_tree():
-    script = "(setsid sleep 100 & echo $!); env -i sleep 100 & echo $!; trap '' TERM; echo $$; wait"
-    run = watch(["sh", "-c", script], Settings(), silent=True, timeout=1.5)
+def test_a_time_out_ends_the_whole_tree(tmp_path):
+    script = "(setsid sleep 600 & echo $!); env -i sleep 600 & echo $!; trap '' TERM; echo $$; touch \"$0\"; wait"
+    up = tmp_path / "up"  # the time limit counts from when `on_start` returns
+    command = ["sh", "-c", script, str(up)]
+    run = watch(command, Settings(), silent=True, timeout=0.5, on_start=lambda _: eventually(up.exists))
     pids = [int(word) for word in (run.path / "output.log").read_text().split()]
     assert len(pids) == 3 and eventually(lambda: all(map(is_gone, pids)))
     verdict = judge_run(run)
-    assert verdict.outcome == "inconclusive" and "had not finished after 1.5 s" in verdict.summary
+    assert verdict.outcome == "inconclusive" and "had not finished after 0.5 s" in verdict.summary

@@ -178,7 +178,11 @@ def test_a_signal_saves_the_folder_before_the_kill_that_follows(tmp_path, state,
 
 
 def test_a_task_killed_before_it_saved_is_read_from_its_own_disk(tmp_path, cli):
-    code = "import os, sys, time; print(sys.argv[1], flush=True); time.sleep(1); os.kill(os.getppid(), 9)"
+    code = """import os, pathlib, sys, time
+print(sys.argv[1], flush=True)
+log = pathlib.Path(os.environ["FIRSTFAULT_RUN"], "output.log")
+while not (log.exists() and log.read_text()): time.sleep(0.02)
+os.kill(os.getppid(), 9)"""
     cli(
         "run", "--out", "job", *python(code), "RuntimeError: CUDA error: misaligned address", env=slurm_task(0, tasks=1)
     )

@@ -58,7 +58,8 @@ def test_mpirun(watched, compiled):
     source = """#include <stdio.h>\n#include <stdlib.h>\n#include <unistd.h>
     int main(void) {
         fclose(fopen("out.dat", "w"));
-        sleep(atoi(getenv("OMPI_COMM_WORLD_RANK")) ? 1 : 60);
+        if (!atoi(getenv("OMPI_COMM_WORLD_RANK"))) fclose(fopen("written", "w")), pause();
+        while (access("written", F_OK)) usleep(10000);
         return *(volatile int *)0;
     }"""
     compiled("solver", source)
