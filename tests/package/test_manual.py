@@ -20,7 +20,7 @@ from firstfault.report.as_json import as_json
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 SCHEMA = DOCS / "verdict.schema.json"
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def prose(page):
@@ -43,14 +43,14 @@ def test_relative_links_resolve(page):
 
 
 def test_each_cause_has_a_meaning_and_advice():
-    rows = re.findall(r"^\| `([a-z-]+)` \| .{20,} \| .{15,} \|$", prose(DOCS / "causes.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z-]+)` \| .{20,} \| .{15,} \|$", prose(DOCS / "reference/causes.md"), re.MULTILINE)
     assert rows == list(Cause)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_option_is_on_its_commands_page(name):
     options = {flag for option in typer.main.get_command(application()).commands[name].params for flag in option.opts}
-    pages = [f"{name}.md", "reports.md", *(["locate.md"] if name == "diagnose" else [])]
+    pages = [f"commands/{name}.md", "reference/verdict.md"]
     mentioned = re.findall(r"--[a-z-]+", "".join((DOCS / page).read_text(encoding="utf-8") for page in pages))
     assert {flag for flag in options if flag.startswith("--")} - set(mentioned) == set()
 
@@ -58,8 +58,8 @@ def test_each_option_is_on_its_commands_page(name):
 def test_the_verdicts_page_has_every_field_and_word():
     fields = {name for kind in (firstfault.Verdict, Fault, Note, Comparison) for name in kind.__struct_fields__}
     words = {*Outcome, *Where, *How, *Repeats, *Similarity}
-    assert (fields | words) - set(re.findall(r"`([\w-]+)`", prose(DOCS / "verdict.md"))) == set()
-    assert all(f"`{grade}`" in prose(DOCS / "causes.md") for grade in Certainty)
+    assert (fields | words) - set(re.findall(r"`([\w-]+)`", prose(DOCS / "reference/verdict.md"))) == set()
+    assert all(f"`{grade}`" in prose(DOCS / "reference/causes.md") for grade in Certainty)
 
 
 def test_the_schema_is_the_models(request):

@@ -1,4 +1,4 @@
-"""The format of a signature file. docs/signatures.md describes each field."""
+"""The format of a signature file. docs/development/signatures.md describes each field."""
 
 import re
 from typing import Literal
