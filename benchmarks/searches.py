@@ -23,8 +23,8 @@ GRID = ["device=a,b,c", "driver=old,new"]
 def polluter(count, rate, repeatable=True):
     def search(seed):
         guilty = sorted(random.Random(-seed).sample(TESTS[:-1], count), key=TESTS.index)
-        study = simulate(polluted(TESTS, set(guilty).issubset, rate, repeatable=repeatable), seed, tests=TESTS)
-        return culprits(study) == guilty, study
+        strategy = simulate(polluted(TESTS, set(guilty).issubset, rate, repeatable=repeatable), seed, tests=TESTS)
+        return culprits(strategy) == guilty, strategy
 
     return search
 
@@ -32,8 +32,8 @@ def polluter(count, rate, repeatable=True):
 def threshold(rate, background=0.0):
     def search(seed):
         edge = round(10 ** random.Random(-seed).uniform(0.5, 5.9))
-        study = simulate(failing(lambda n: rate if int(n) >= edge else background), seed, vary=["n=1..1000000"])
-        return first_bad(study) == edge, study
+        strategy = simulate(failing(lambda n: rate if int(n) >= edge else background), seed, vary=["n=1..1000000"])
+        return first_bad(strategy) == edge, strategy
 
     return search
 
@@ -41,22 +41,22 @@ def threshold(rate, background=0.0):
 def one_cell(rate, background=0.0):
     def search(seed):
         program = failing(lambda device, driver: rate if (device, driver) == ("b", "old") else background)
-        study = simulate(program, seed, vary=GRID)
-        return only_when(study) == {"device": ["b"], "driver": ["old"]}, study
+        strategy = simulate(program, seed, vary=GRID)
+        return only_when(strategy) == {"device": ["b"], "driver": ["old"]}, strategy
 
     return search
 
 
 def no_trigger(program, claim, **design):
     def search(seed):
-        study = simulate(program, seed, **design)
-        return not claim(study), study
+        strategy = simulate(program, seed, **design)
+        return not claim(strategy), strategy
 
     return search
 
 
 def score(title, search, count, most_runs=None):
-    results = [(right, len(study.trials)) for right, study in map(search, range(1, 2 * count, 2))]
+    results = [(right, len(strategy.trials)) for right, strategy in map(search, range(1, 2 * count, 2))]
     report(f"{title}: wrong", 100 * sum(not right for right, _ in results) / count, "%", 2)
     report(f"{title}: median runs", statistics.median(runs for _, runs in results), "", most_runs)
 

@@ -4,8 +4,8 @@ import math
 import random
 
 from firstfault.experiments.design import Design
-from firstfault.experiments.scheduler import Lab
-from firstfault.experiments.strategy import Study
+from firstfault.experiments.scheduler import Scheduler
+from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Failure, How, Trial
 
 
@@ -36,11 +36,11 @@ class Pretended:
 def simulate(program, seed, *, vary=(), tests=(), trials=None, width=1):
     design = Design(command=["pytest" if tests else "program"], vary=list(vary), cwd=".")
     place = Pretended(program, seed, list(tests), width)
-    lab = Lab(place, trials=[], file=lambda trial: None, progress=Quiet(), deadline=math.inf, seed=seed + 1)
-    lab.patience = math.inf
-    study = Study(lab, design)
-    study.run(trials)
-    return study
+    scheduler = Scheduler(place, trials=[], file=lambda trial: None, progress=Quiet(), deadline=math.inf, seed=seed + 1)
+    scheduler.patience = math.inf
+    strategy = Strategy(scheduler, design)
+    strategy.run(trials)
+    return strategy
 
 
 def failing(rate_at, kind=0):
@@ -79,16 +79,16 @@ def flaky(tests, rate):
     return program
 
 
-def culprits(study):
-    found = study.order.dependences()
+def culprits(strategy):
+    found = strategy.order.dependences()
     return found[0].after if found else None
 
 
-def first_bad(study):
-    found = study.threshold.crossings()
+def first_bad(strategy):
+    found = strategy.threshold.crossings()
     return found[0].edge.first_bad if found else None
 
 
-def only_when(study):
-    found = study.matrix.effects()
+def only_when(strategy):
+    found = strategy.matrix.effects()
     return found[0].only_when if found else {}

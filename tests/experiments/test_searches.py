@@ -37,20 +37,20 @@ def test_the_trials_needed_to_see_a_fault_once():
 @few
 @given(seeds, st.integers(2, 10**6), st.sampled_from([1, 0.4]), st.sampled_from([1, 4]))
 def test_any_threshold_is_found(seed, edge, rate, width):
-    study = simulate(failing(lambda n: rate * (int(n) >= edge)), seed, vary=["n=1..1000000"], width=width)
-    assert first_bad(study) == edge
+    strategy = simulate(failing(lambda n: rate * (int(n) >= edge)), seed, vary=["n=1..1000000"], width=width)
+    assert first_bad(strategy) == edge
 
 
 @few
 @given(seeds, st.sets(st.sampled_from(TESTS[:-1]), min_size=1, max_size=2), st.sampled_from([1, 0.5]), st.booleans())
 def test_any_polluters_are_found(seed, guilty, rate, repeatable):
-    study = simulate(polluted(TESTS, guilty.issubset, rate, repeatable=repeatable), seed, tests=TESTS)
-    assert set(culprits(study)) == guilty
+    strategy = simulate(polluted(TESTS, guilty.issubset, rate, repeatable=repeatable), seed, tests=TESTS)
+    assert set(culprits(strategy)) == guilty
 
 
 def test_of_two_polluters_that_each_suffice_one_is_named():
-    study = simulate(polluted(TESTS, lambda ran: ran & {"test_7", "test_40"}, 1), 1, tests=TESTS)
-    assert culprits(study) in (["test_7"], ["test_40"])
+    strategy = simulate(polluted(TESTS, lambda ran: ran & {"test_7", "test_40"}, 1), 1, tests=TESTS)
+    assert culprits(strategy) in (["test_7"], ["test_40"])
 
 
 def test_a_rare_background_does_not_hide_the_setting():
@@ -89,16 +89,16 @@ def test_every_round_of_a_matrix_tries_each_setting_once():
 @few
 @given(seeds, st.sampled_from([2, 32, 256, 4096]), st.sampled_from([1, 1001, 8193]))
 def test_multiples_that_pass_are_named_and_are_no_edge(seed, size, edge):
-    study = simulate(failing(lambda n: int(n) % size > 0 and int(n) >= edge), seed, vary=["n=1..1048576"])
-    assert study.threshold.spared(0) == size
-    assert [tuple(crossing.edge) for crossing in study.threshold.crossings()] == [(edge - 1, edge)] * (edge > 1)
+    strategy = simulate(failing(lambda n: int(n) % size > 0 and int(n) >= edge), seed, vary=["n=1..1048576"])
+    assert strategy.threshold.spared(0) == size
+    assert [tuple(crossing.edge) for crossing in strategy.threshold.crossings()] == [(edge - 1, edge)] * (edge > 1)
 
 
 @few
 @given(seeds, st.sampled_from([1, 0.4]))
 def test_a_plain_edge_at_a_multiple_spares_none(seed, rate):
-    study = simulate(failing(lambda n: rate * (int(n) > 4096)), seed, vary=["n=1..8000"])
-    assert (first_bad(study), study.threshold.spared(0)) == (4097, None)
+    strategy = simulate(failing(lambda n: rate * (int(n) > 4096)), seed, vary=["n=1..8000"])
+    assert (first_bad(strategy), strategy.threshold.spared(0)) == (4097, None)
 
 
 @few

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstfault.runfolder.tables import FORMAT_VERSION, DamagedRecording, Table, rows_added
+from firstfault.runfolder.tables import FORMAT_VERSION, DamagedRecording, RecorderTable, rows_added
 
 KINDS = {
     "uint32_t": (ctypes.c_uint32, st.integers(0, 2**32 - 1)),
@@ -50,7 +50,7 @@ def opened(tmp_path_factory):
 
     def open_table(content):
         path.write_bytes(content)
-        return Table(path)
+        return RecorderTable(path)
 
     open_table.path = path
     return open_table

@@ -17,7 +17,7 @@ from firstfault.model.errors import InputError
 from firstfault.model.units import parse_size
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import Progress
-from firstfault.workflows.diagnosis.from_run import Origin
+from firstfault.workflows.diagnosis.from_run import SourceRun
 from firstfault.workflows.diagnosis.stages import Diagnosis
 
 Name = str | os.PathLike[str]
@@ -66,7 +66,7 @@ def diagnose(
         raise InputError("--device names the devices to compare, so give it twice or more")
     if from_run is not None and resume:
         raise InputError("--from begins a diagnosis, and --resume goes on with one", fix="drop one of them")
-    origin = None if from_run is None else Origin(Path(from_run))
+    origin = None if from_run is None else SourceRun(Path(from_run))
     repeated = origin.run if origin and not command else None
     design = Design(
         command=[os.fsdecode(word) for word in (repeated.command if repeated else command)],

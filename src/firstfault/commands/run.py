@@ -70,14 +70,14 @@ def record(
 
     told: set[object] = set()
 
-    def on_news(run: SavedRun) -> bool:
+    def on_change(run: SavedRun) -> bool:
         from firstfault.workflows.recording.live_faults import announce
 
         return announce(run, told, tell)
 
     def watch_as(member: Member | None) -> SavedRun:
-        news = on_news if tell or member else None
-        return watch(command, settings, out, on_start=lambda _: in_background(load), on_news=news, member=member)
+        callback = on_change if tell or member else None
+        return watch(command, settings, out, on_start=lambda _: in_background(load), on_change=callback, member=member)
 
     try:
         return watch_as(membership(os.environ, command) if out else None)

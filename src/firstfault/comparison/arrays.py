@@ -9,11 +9,11 @@ from firstfault.comparison.difference import Difference, Sample, measure
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import ulp_distance
-from firstfault.comparison.shapes.base import Manner
+from firstfault.comparison.shapes.base import ErrorPattern
 from firstfault.comparison.shapes.causes import USUAL_CAUSE, usual_cause
 from firstfault.comparison.shapes.error_map import LEGEND, drawn, map_errors
-from firstfault.comparison.shapes.how import read_manner
-from firstfault.comparison.shapes.where import Place, read_place
+from firstfault.comparison.shapes.how import classify_error
+from firstfault.comparison.shapes.where import ErrorRegion, find_region
 from firstfault.comparison.storage import Array, Positions, gather
 from firstfault.comparison.tolerance import Limits, Tolerance, root_mean_square
 from firstfault.comparison.wrong_set import WrongSet
@@ -73,24 +73,24 @@ def _agreement(difference: Difference, comparison: Comparison) -> Finding:
 
 def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
     wrong = difference.wrong
-    manner = read_manner(difference)
-    visibility = partial(_visibility, difference, manner)
-    place = read_place(wrong, visibility, diffuse=manner.how in (How.MOVED, How.PRECISION))
-    finding = placed(wrong, place, manner, comparison, "value")
+    pattern = classify_error(difference)
+    visibility = partial(_visibility, difference, pattern)
+    place = find_region(wrong, visibility, diffuse=pattern.how in (How.MOVED, How.PRECISION))
+    finding = placed(wrong, place, pattern, comparison, "value")
     errors = difference.errors
     first = Sample.at(wrong.positions[:1], difference.expected, difference.actual)
     values = f"expected {shown(first.expected[0])}, actual {shown(first.actual[0])}"
     sampled = f" (judged on {errors.positions.size:,} of them)" * (errors.positions.size < wrong.count)
     finding.evidence[1:1] = [
-        Note(manner.detail + sampled, "how"),
+        Note(pattern.detail + sampled, "how"),
         Note(f"{comparison.first}: {values}", "first"),
         *_worst_notes(comparison),
     ]
-    if cause := usual_cause(difference, place, manner):
+    if cause := usual_cause(difference, place, pattern):
         finding.evidence.append(Note(cause, USUAL_CAUSE, Certainty.INFERRED))
-    unexplained = manner.how is How.BIT_FLIP or not (cause or manner.how is How.PRECISION)
-    if manner.advice:
-        finding.next_steps.append(Step(manner.advice))
+    unexplained = pattern.how is How.BIT_FLIP or not (cause or pattern.how is How.PRECISION)
+    if pattern.advice:
+        finding.next_steps.append(Step(pattern.advice))
     elif unexplained and place.where in (Where.ISOLATED, Where.SCATTERED):
         finding.next_steps.append(RUN_AGAIN)
     if atol := _cancellation_allowance(difference):
@@ -99,17 +99,17 @@ def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
     return finding
 
 
-def placed(wrong: WrongSet, place: Place, manner: Manner, comparison: Comparison, noun: str) -> Finding:
+def placed(wrong: WrongSet, place: ErrorRegion, pattern: ErrorPattern, comparison: Comparison, noun: str) -> Finding:
     """The finding for wrong values or lines whose shape has been read."""
     comparison.first, comparison.last = wrong.index(wrong.first), wrong.index(wrong.last)
     if comparison.shape == []:
         comparison.first = comparison.last = []
     comparison.where, comparison.period, comparison.boundary = place.where, place.period, place.boundary
-    comparison.how, comparison.map = manner.how, map_errors(wrong, place.period)
+    comparison.how, comparison.map = pattern.how, map_errors(wrong, place.period)
 
     amount = f"all {wrong.size:,}" if wrong.count == wrong.size > 1 else f"{wrong.count:,} of {wrong.size:,}"
     headline = f"{amount} {noun}{'s' * (wrong.size > 1)} {'is' if wrong.count == 1 else 'are'} wrong"
-    shape = "; ".join(part for part in (place.brief, manner.brief) if part)
+    shape = "; ".join(part for part in (place.brief, pattern.brief) if part)
     evidence = [Note(place.detail, "where")]
     if wrong.size >= _LEAST_MAPPED and 1 < wrong.count < wrong.size:
         layout = f"rows of {comparison.map.row_length:,}" if comparison.map.folded else str(list(wrong.shape))
@@ -117,12 +117,12 @@ def placed(wrong: WrongSet, place: Place, manner: Manner, comparison: Comparison
     return Finding(Outcome.FAULT, f"{headline}: {shape}" if shape else headline, comparison, evidence, wrong=wrong)
 
 
-def _visibility(difference: Difference, manner: Manner, positions: Positions) -> float:
+def _visibility(difference: Difference, pattern: ErrorPattern, positions: Positions) -> float:
     """The share of these positions that are wrong, or where an error of this kind would have made them so."""
-    if manner.predict is None:
+    if pattern.predict is None:
         return 1.0
     expected = widened(gather(difference.expected, positions))
-    return float((np.abs(manner.predict(expected) - expected) > difference.limits.allowed(expected)).mean())
+    return float((np.abs(pattern.predict(expected) - expected) > difference.limits.allowed(expected)).mean())
 
 
 def _fill_worst(comparison: Comparison, difference: Difference) -> None:

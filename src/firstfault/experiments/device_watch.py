@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from firstfault.experiments.running.places import Place
+from firstfault.experiments.running.places import TrialHost
 from firstfault.experiments.trial import Failure, How, Trial
 from firstfault.hardware.evidence import Evidence, gather
 from firstfault.hardware.reading import Reading
@@ -35,7 +35,7 @@ Worker = str | None  # None is this machine
 class DeviceWatch:
     """Where trials are much quicker than the check, one check covers several faults."""
 
-    def __init__(self, place: Place, read: Callable[[float | None], Reading], test: Callable[[], Verdict]) -> None:
+    def __init__(self, place: TrialHost, read: Callable[[float | None], Reading], test: Callable[[], Verdict]) -> None:
         """Both functions are sent to the workers."""
         self._place, self._read, self._test = place, read, test
         self._readings: dict[Worker, list[Reading]] = {}

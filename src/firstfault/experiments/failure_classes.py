@@ -11,7 +11,7 @@ _PARTICULARS = re.compile(r"(?:(?:[\w.+-]*(?:\d|/)[\w./+-]*|[-+]?\b(?:nan|inf)\b
 _ALIKE = 0.75  # of two messages' words
 
 
-class Kinds:
+class FailureClasses:
     def __init__(self) -> None:
         self.examples: list[Failure] = []  # the first of each kind
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from firstfault.experiments.device_watch import DeviceWatch
-from firstfault.experiments.failure_classes import Kinds
+from firstfault.experiments.failure_classes import FailureClasses
 from firstfault.experiments.record import Record
 from firstfault.experiments.scheduler import Stop
 from firstfault.experiments.trial import Failure, How, Trial
@@ -14,7 +14,7 @@ from firstfault.model.verdict import Verdict
 _OUTPUTS_OF_A_KIND = 3
 
 
-class Filing:
+class OnTrialEnd:
     def __init__(
         self,
         record: Record,
@@ -24,7 +24,7 @@ class Filing:
     ) -> None:
         self._record, self._explain, self._devices = record, explain, devices
         self._count = len(trials)
-        self._kinds = Kinds()
+        self._kinds = FailureClasses()
         self._kept: Counter[tuple[int, str | None]] = Counter()
         self._explained: dict[int, Verdict | None] = {}  # by the output's hash
         for failure in (failure for trial in trials for failure in trial.failures):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Protocol
 
-from firstfault.experiments.running.places import Place
+from firstfault.experiments.running.places import TrialHost
 from firstfault.experiments.running.runner import Limits
 from firstfault.experiments.trial import Plan, Trial
 from firstfault.model.cause import Word
@@ -35,10 +35,10 @@ class Progress(Protocol):
         """Show the current estimate, if it is time to."""
 
 
-class Lab:
+class Scheduler:
     def __init__(
         self,
-        place: Place,
+        place: TrialHost,
         *,
         trials: list[Trial],
         file: Callable[[Trial], Stop | None],
@@ -74,7 +74,7 @@ class Lab:
         return time.monotonic() - self._began > self.patience
 
     def run(self, plans: Sequence[Plan]) -> None:
-        """Start them in this order, and return when all have ended or the lab has stopped."""
+        """Start them in this order, and return when all have ended or the scheduler has stopped."""
         waiting = list(reversed(plans))
         running: set[Future[Trial]] = set()
         cancelled = threading.Event()

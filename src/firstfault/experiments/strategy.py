@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.design import Design
 from firstfault.experiments.parameters import Span
-from firstfault.experiments.scheduler import Lab, Stop
+from firstfault.experiments.scheduler import Scheduler, Stop
 from firstfault.experiments.searches import rate
 from firstfault.experiments.searches.matrix import Matrix
 from firstfault.experiments.searches.order import Dependence, OrderSearch
@@ -14,9 +14,9 @@ from firstfault.experiments.searches.threshold import ThresholdSearch
 from firstfault.experiments.trial import Failure, Plan, Trial, commonest_kind, tally
 
 
-class Study:
-    def __init__(self, lab: Lab, design: Design, *, watched: bool = False) -> None:
-        self.lab, self.design = lab, design
+class Strategy:
+    def __init__(self, scheduler: Scheduler, design: Design, *, watched: bool = False) -> None:
+        self.scheduler, self.design = scheduler, design
         self.plan = Plan(watched=watched)  # the one most likely to fail, as far as is known
         self.passing: list[Plan] = []  # those nearest to it that are believed to pass
         self.matrix: Matrix | None = None
@@ -26,7 +26,7 @@ class Study:
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for trial in self.lab.trials if trial.plan.watched == self.plan.watched]
+        return [trial for trial in self.scheduler.trials if trial.plan.watched == self.plan.watched]
 
     @property
     def has_looked_enough(self) -> bool:
@@ -65,13 +65,13 @@ class Study:
         try:
             self._run(fixed)
         except KeyboardInterrupt:
-            self.lab.stopped = Stop.INTERRUPTED
+            self.scheduler.stopped = Stop.INTERRUPTED
 
     def _run(self, fixed: int | None) -> None:
         parameters = self.design.parameters
         self.plan = replace(self.plan, values={parameter.name: parameter.values[-1] for parameter in parameters})
         spans = [parameter for parameter in parameters if isinstance(parameter, Span)]
-        workers = self.lab.place.workers()
+        workers = self.scheduler.place.workers()
         if len(workers) > 1 or sum(len(parameter.values) > 1 for parameter in parameters) > min(len(spans), 1):
             spans = self._try_matrix(spans, workers if len(workers) > 1 else [], fixed)
         if spans:
@@ -80,13 +80,13 @@ class Study:
         if self.design.has_order and (not varied or any(trial.failures for trial in self.trials)):
             self._find_order(None if varied else fixed)
         elif not varied:
-            rate.measure(self.lab, self.plan, fixed)
+            rate.measure(self.scheduler, self.plan, fixed)
             self.passing = [] if any(trial.failures for trial in self.trials) else [self.plan]
 
     def _try_matrix(self, spans: list[Span], workers: list[str], fixed: int | None) -> list[Span]:
         """Returns the ranges, those that are seen to matter first."""
         axes = {parameter.name: parameter.values for parameter in self.design.parameters}
-        self.matrix = Matrix(self.lab, self.plan, axes, workers)
+        self.matrix = Matrix(self.scheduler, self.plan, axes, workers)
         self.matrix.search(fixed)
         self.passing = [s.plan for s in reversed(self.matrix.settings) if all(trial.passed for trial in s.trials)]
         if not (effects := self.matrix.effects()):
@@ -100,7 +100,7 @@ class Study:
         return sorted(spans, key=lambda span: span.name not in effects[0].only_when)
 
     def _find_threshold(self, span: Span, fixed: int | None) -> None:
-        search = self.threshold = ThresholdSearch(self.lab, self.plan, span)
+        search = self.threshold = ThresholdSearch(self.scheduler, self.plan, span)
         search.search(fixed)
         failed = [trial.plan for trial in search.trials(span.low, span.high) if trial.failures]
         if crossings := search.crossings():
@@ -114,7 +114,7 @@ class Study:
             self.passing = [search.plan(span.high), search.plan(span.low), *self.passing]
 
     def _find_order(self, fixed: int | None) -> None:
-        self.order = OrderSearch(self.lab, self.plan)
+        self.order = OrderSearch(self.scheduler, self.plan)
         self.order.search(fixed, self.design.name_of)
         if (found := self.order.dependences()) and found[0].after:
             self.plan = replace(self.plan, order=[*found[0].after, found[0].victim])

@@ -36,7 +36,7 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     verdict: Verdict | None = None  # from the watcher, the comparison or the output
     log: str | None = None  # the saved output, within the record's folder
     kind: int = 0  # failures of one kind fail the same way
-    output: bytes = b""  # on its way to the lab; never stored
+    output: bytes = b""  # on its way to the scheduler; never stored
 
 
 class Trial(Struct, kw_only=True, omit_defaults=True):

@@ -13,13 +13,15 @@ from firstfault.experiments.running.pytest_notes import plugin_variables
 from firstfault.experiments.trial import Plan
 
 
-class Subject(NamedTuple):
+class TrialCommand(NamedTuple):
     command: list[str]
     variables: dict[str, str]  # to add to the environment
 
 
 @contextmanager
-def subject_of(design: Design, plan: Plan, environment: dict[str, str], shelf: Path) -> Iterator[Subject]:
+def trial_command(
+    design: Design, plan: Plan, environment: dict[str, str], scratch_root: Path
+) -> Iterator[TrialCommand]:
     commands = [command_of(design.reset, plan.values)] if design.reset else []
     if design.tasks:
         lines = map(design.name_of, plan.order) if plan.order else design.tasks
@@ -27,10 +29,10 @@ def subject_of(design: Design, plan: Plan, environment: dict[str, str], shelf: P
     else:
         commands.append(design.filled(plan.values))
     variables = design.variables(plan.values)
-    with tempfile.TemporaryDirectory(dir=shelf) as scratch:
+    with tempfile.TemporaryDirectory(dir=scratch_root) as scratch:
         if design.runs_pytest and plan.order:
             variables |= plugin_variables(plan.order, Path(scratch), environment | variables)
-        yield Subject(_in_turn(commands, has_reset=bool(design.reset)), variables)
+        yield TrialCommand(_in_turn(commands, has_reset=bool(design.reset)), variables)
 
 
 def _in_turn(commands: list[list[str]], *, has_reset: bool) -> list[str]:

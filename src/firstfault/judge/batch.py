@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from firstfault.judge.factors import as_numbers, factors
 from firstfault.judge.fold import likeness_of
-from firstfault.model.batch import Batch, Judged, Kind, Rate
+from firstfault.model.batch import Batch, FailureGroup, Judged, Rate
 from firstfault.model.cause import Outcome
 
 _BANDS = 5
@@ -31,11 +31,11 @@ def summed_up(jobs: list[Judged], names: Sequence[str], *, numeric: Sequence[str
     )
 
 
-def _kinds(jobs: Sequence[Judged]) -> list[Kind]:
-    kinds: dict[object, Kind] = {}
+def _kinds(jobs: Sequence[Judged]) -> list[FailureGroup]:
+    kinds: dict[object, FailureGroup] = {}
     for job in jobs:
         if fault := job.verdict.fault:
-            kinds.setdefault(likeness_of(fault), Kind(fault.cause, fault.summary, 0, job.job)).count += 1
+            kinds.setdefault(likeness_of(fault), FailureGroup(fault.cause, fault.summary, 0, job.job)).count += 1
     return sorted(kinds.values(), key=lambda kind: -kind.count)
 
 

@@ -9,7 +9,7 @@ from firstfault.logs.clock import set_times
 from firstfault.logs.inputs import reason
 from firstfault.logs.job import Hit, Job, Log
 from firstfault.logs.lines import whole_number
-from firstfault.logs.outlived import Aftermath
+from firstfault.logs.outlived import OutlivedCheck
 from firstfault.logs.scanner import Scanner
 from firstfault.logs.source import Source
 from firstfault.logs.to_event import describe, summary_of
@@ -65,7 +65,7 @@ def conclude(job: Job) -> None:
 
 def _settle(job: Job) -> None:
     findings = job.findings
-    aftermaths = [Aftermath(log) for log in job.logs]
+    aftermaths = [OutlivedCheck(log) for log in job.logs]
     finished = any(aftermath.finished for aftermath in aftermaths)
     for log, aftermath in zip(job.logs, aftermaths, strict=True):
         for hit in log.hits:

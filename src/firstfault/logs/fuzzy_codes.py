@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from firstfault.logs.signature import Row, Table
+from firstfault.logs.signature import CodeTable, Row
 from firstfault.model.cause import Cause
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -24,7 +24,7 @@ def _words(text: str) -> str:
 
 
 class LooseTable:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: CodeTable) -> None:
         phrases = {phrase: row for row in reversed(table.rows) for phrase in _phrases(row, table.prefixes)}
         self._phrases = sorted(phrases.items(), key=lambda item: -len(item[0]))
         self._numbers = {

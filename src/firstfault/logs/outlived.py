@@ -29,7 +29,7 @@ _ERROR = re.compile(r"\W*(?:ERROR\b|[Ee]rror:)")
 _LATER_RUN = Note("work goes on after this failure, so the log may hold a later run too", "later", Certainty.INFERRED)
 
 
-class Aftermath:
+class OutlivedCheck:
     def __init__(self, log: Log) -> None:
         self._log = log
         reported = {hit.position for hit in log.hits if hit.signature.role != "fact"}

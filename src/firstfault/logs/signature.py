@@ -59,7 +59,7 @@ class Row(Entry, kw_only=True):
     advice: str | None = None
 
 
-class Table(Entry, kw_only=True):
+class CodeTable(Entry, kw_only=True):
     rows: list[Row]
     prefixes: list[str] = []
 
@@ -91,7 +91,7 @@ class Field(Entry, kw_only=True):
 
 class SignatureFile(Entry, kw_only=True):
     signature: list[Signature] = []
-    table: dict[str, Table] = {}
+    table: dict[str, CodeTable] = {}
     rule: list[Rule] = []
     prefix: list[Pattern] = []
     file_name: list[Pattern] = []

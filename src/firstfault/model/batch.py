@@ -12,7 +12,7 @@ class Judged(Struct):
     fields: dict[str, str] = {}  # host, device, driver, version, and the user's own
 
 
-class Kind(Struct):
+class FailureGroup(Struct):
     """Jobs that failed alike."""
 
     cause: Cause
@@ -44,6 +44,6 @@ class Factor(Struct, kw_only=True):
 class Batch(Struct, kw_only=True):
     jobs: list[Judged]
     outcomes: dict[Outcome, int]
-    kinds: list[Kind]
+    kinds: list[FailureGroup]
     rates: dict[str, list[Rate]]
     factors: list[Factor]

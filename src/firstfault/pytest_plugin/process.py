@@ -18,7 +18,7 @@ from firstfault.pytest_plugin import CHANNEL, IMPORT_PATH
 from firstfault.pytest_plugin.messages import Briefing
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.settings import Settings
-from firstfault.watch.change_detector import News
+from firstfault.watch.change_detector import ChangeDetector
 from firstfault.workflows.analysis.run import recorded_findings
 from firstfault.workflows.recording.record import watch
 
@@ -53,7 +53,7 @@ class WatchedProcess:
         self._thread = threading.Thread(target=attend, name="firstfault", daemon=True)
         self._thread.start()
         self.run = self._started.result()
-        self._news = News(self.run.path)
+        self._changes = ChangeDetector(self.run.path)
         workerinput, basetemp = getattr(config, "workerinput", None), config.option.basetemp
         # pytest empties the folder that it is given, and an earlier process's files are evidence.
         self.send(Briefing(workerinput, f"{Path(basetemp)}-{number}" if basetemp and number > 1 else basetemp))
@@ -68,9 +68,9 @@ class WatchedProcess:
             while self._channel in wait([self._channel, self._ended]):
                 yield self._channel.recv()
 
-    def news(self) -> Findings:
+    def new_findings(self) -> Findings:
         """What the recording shows that it did not when this was last asked."""
-        if not self._news.is_there_any():
+        if not self._changes.has_changed():
             return Findings()
         findings = recorded_findings(self.run)
         events = {(likeness(event), event.time): event for event in findings.events}

@@ -87,7 +87,7 @@ class Supervisor:
             pytest.exit(message.reason, message.status)
 
     def _look(self, process: WatchedProcess, reports: Reports) -> None:
-        findings = process.news()
+        findings = process.new_findings()
         if ruinous := [event for event in findings.events if _ruins(event, process.run)]:
             findings.events = ruinous
             reports.fail(reports.text_of(self._kept(judge(findings), self._retire(), reports.item)))

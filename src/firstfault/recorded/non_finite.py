@@ -8,7 +8,7 @@ from firstfault.model.fault import Fault, Note
 from firstfault.runfolder.recording import AtSite
 
 
-class Origin(AtSite, kw_only=True):
+class NonFiniteRow(AtSite, kw_only=True):
     launch: int
     argument: int
     nans: int
@@ -21,7 +21,7 @@ class Origin(AtSite, kw_only=True):
     reached_host: int
 
 
-def origin_event(origin: Origin, kernel: str, arguments: Iterable[tuple[str, str | None]], time: int) -> Event:
+def origin_event(origin: NonFiniteRow, kernel: str, arguments: Iterable[tuple[str, str | None]], time: int) -> Event:
     """`arguments` has each one's name and, unless it is a buffer, its value."""
     names, inputs = [], []
     for index, (name, value) in enumerate(arguments):

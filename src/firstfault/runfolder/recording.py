@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from firstfault.model.event import Findings
 from firstfault.model.fault import Dim3, Fault, Location
-from firstfault.runfolder.tables import DamagedRecording, Row, Table
+from firstfault.runfolder.tables import DamagedRecording, RecorderTable, Row
 
 EVERY_STREAM = 2**64 - 1
 
@@ -118,12 +118,12 @@ class Recording:
 
     def __init__(self, folder: Path, api: Api) -> None:
         self.folder, self.api = folder, api
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, RecorderTable] = {}
         self.text = cache(self._text)
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> RecorderTable:
         if name not in self._tables:
-            self._tables[name] = Table(self.folder / name)
+            self._tables[name] = RecorderTable(self.folder / name)
         return self._tables[name]
 
     def rows(self, name: str, kind: type[Row]) -> list[Row]:

@@ -30,7 +30,7 @@ def rows_added(path: Path) -> int | None:
     return _HEADER.unpack(header)[4] if len(header) == _HEADER.size and header.startswith(_MAGIC) else None
 
 
-class Table:
+class RecorderTable:
     """One table. A missing file is an empty table: the recorder creates each on first use."""
 
     def __init__(self, path: Path) -> None:

@@ -12,19 +12,19 @@ _ALWAYS_CHANGING = (MANIFEST, ".copying", "output.", "kernel.", "tree.starts", "
 _ROUTINE_TABLES = ("process", "text", "kernels", "launches", "progress", "allocations", "freed")
 
 
-class News:
+class ChangeDetector:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._read: set[Hashable] = set()
         self._seen: set[Hashable] = set()
 
-    def is_there_any(self) -> bool:
+    def has_changed(self) -> bool:
         """Since the last time that this said so."""
         before, self._read = self._read, set(_signs(self._folder))
         return before != self._read
 
     def has_settled(self) -> bool:
-        """As `is_there_any`, but it waits for one call while something changes: a dump takes seconds to write."""
+        """As `has_changed`, but it waits for one call while something changes: a dump takes seconds to write."""
         signs = set(_signs(self._folder))
         settled, self._seen = signs & self._seen, signs
         if settled <= self._read:

@@ -41,9 +41,9 @@ class Program:
     def __init__(self, run: SavedRun, transcript: Transcript, *, silent: bool, before_exec: BeforeExec = None) -> None:
         self._before_exec = before_exec
         self._run = run
-        self._news: queue.SimpleQueue[Caught | _Stopped | _Ended] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Caught | _Stopped | _Ended] = queue.SimpleQueue()
         self._outputs = Outputs(run, transcript, silent=silent)
-        self._forwarder = (CommandLineForwarder if is_taken_over() else LibraryForwarder)(self._news.put)
+        self._forwarder = (CommandLineForwarder if is_taken_over() else LibraryForwarder)(self._events.put)
         self._asked_to_stop = False
 
     def run(
@@ -101,28 +101,28 @@ class Program:
     def _report_changes(self, pid: int) -> None:
         try:
             while os.WIFSTOPPED(status := wait_for(pid)):
-                self._news.put(_Stopped(os.WSTOPSIG(status)))
-            self._news.put(_Ended(os.waitstatus_to_exitcode(status)))
+                self._events.put(_Stopped(os.WSTOPSIG(status)))
+            self._events.put(_Ended(os.waitstatus_to_exitcode(status)))
         except ChildProcessError:  # the Python program that called us reaps all its children
-            self._news.put(_Ended(None))
+            self._events.put(_Ended(None))
 
     def _attend(self, pid: int, timeout: float | None) -> int | None:
         began = time.monotonic()
         while True:
             try:
-                news = self._news.get(timeout=_TICK_SECONDS)
+                event = self._events.get(timeout=_TICK_SECONDS)
             except queue.Empty:
                 self._forwarder.settle()
-                news = None
+                event = None
             self._follow_terminal(pid)
-            if isinstance(news, _Ended):
+            if isinstance(event, _Ended):
                 # A program that answers our SIGTERM with a status of its own has neither passed nor failed.
-                ended_by_us = self._run.timed_out_after is not None and (news.status or 0) >= 0
-                return -signal.SIGTERM if ended_by_us else news.status
-            if isinstance(news, Caught):
-                self._pass_on(news, pid)
-            elif isinstance(news, _Stopped):
-                self._stop_too(news.number, pid)
+                ended_by_us = self._run.timed_out_after is not None and (event.status or 0) >= 0
+                return -signal.SIGTERM if ended_by_us else event.status
+            if isinstance(event, Caught):
+                self._pass_on(event, pid)
+            elif isinstance(event, _Stopped):
+                self._stop_too(event.number, pid)
             if timeout is not None and self._run.timed_out_after is None and time.monotonic() - began > timeout:
                 self._run.timed_out_after = timeout
                 self._kill_tree(pid)
@@ -145,9 +145,9 @@ class Program:
 
     def _note_late_signals(self) -> None:
         """A Ctrl-C can end the program before we have heard of it ourselves."""
-        while not self._news.empty():
-            if isinstance(news := self._news.get(), Caught):
-                self._note(news)
+        while not self._events.empty():
+            if isinstance(event := self._events.get(), Caught):
+                self._note(event)
 
     def _stop_too(self, number: int, pid: int) -> None:
         # Whoever pauses the program alone with SIGSTOP will continue it alone, and would leave us stopped.

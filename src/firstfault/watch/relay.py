@@ -19,7 +19,7 @@ _MOST_BYTES_AFTER_THE_END = 1 << 20  # as much as a pipe can hold
 _READER_GONE = (errno.EPIPE, errno.ECONNRESET)
 
 # Waits for its input to close, which our death does too, and then carries the output that arrives on descriptor 2.
-_UNDERSTUDY = "read _; PATH=$PATH:/bin:/usr/bin; exec cat <&2 2>/dev/null"
+_STANDBY = "read _; PATH=$PATH:/bin:/usr/bin; exec cat <&2 2>/dev/null"
 
 
 class Channel:
@@ -35,7 +35,7 @@ class Channel:
         self.stand_in = _stand_in_for(destination)
         self._ours, self.theirs = (self.stand_in.ours, self.stand_in.theirs) if self.stand_in else os.pipe()
         self._end_notice, self._end_notifier = os.pipe()
-        self._understudy: subprocess.Popen[bytes] | None = None
+        self._standby: subprocess.Popen[bytes] | None = None
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -43,8 +43,8 @@ class Channel:
         os.close(self.theirs)
         # Without a reader, a daemon that outlives us would die of SIGPIPE, and so would the program if we crashed.
         with suppress(OSError):
-            self._understudy = subprocess.Popen(
-                ["/bin/sh", "-c", _UNDERSTUDY],
+            self._standby = subprocess.Popen(
+                ["/bin/sh", "-c", _STANDBY],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL if self.destination is None else self.destination,
                 stderr=self._ours,
@@ -72,7 +72,7 @@ class Channel:
             if self.stand_in:
                 self.stand_in.close()
             os.close(self._ours)
-            self._release_understudy(needed=held)
+            self._release_standby(needed=held)
 
     def _carry_to_the_end(self) -> bool:
         """Returns whether more output may still come."""
@@ -125,15 +125,15 @@ class Channel:
                     self.write_error = error.strerror
                 return
 
-    def _release_understudy(self, *, needed: bool) -> None:
-        if understudy := self._understudy:
+    def _release_standby(self, *, needed: bool) -> None:
+        if standby := self._standby:
             if not needed:
-                understudy.kill()
-                understudy.wait()
-            assert understudy.stdin
-            understudy.stdin.close()
+                standby.kill()
+                standby.wait()
+            assert standby.stdin
+            standby.stdin.close()
             if needed:
-                in_background(understudy.wait)
+                in_background(standby.wait)
 
 
 def _stand_in_for(destination: int | None) -> StandIn | None:

@@ -52,7 +52,7 @@ def forks(_):
     _plant(_ours("Training"), set())
     del holders
     never_arrives = torch.full((1,), sys.modules["_firstfault_torch.base.readback"]._SENTINEL)
-    monitor._mailbox._posted.append((never_arrives, _Pinned()))
+    monitor._readback._posted.append((never_arrives, _Pinned()))
     held, release = threading.Event(), threading.Event()
 
     def hold():
@@ -78,7 +78,7 @@ def forks(_):
     worker.join(60)
     worker.kill()
     release.set()
-    monitor._mailbox._posted.clear()
+    monitor._readback._posted.clear()
     sys.exit(worker.exitcode)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule, Value
-from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally
+from firstfault.comparison.records.tally import SIDES, RecordType, overrule, tally
 from firstfault.comparison.text.layout import counts_from
 from firstfault.comparison.text.limits import printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole, plain
@@ -60,7 +60,7 @@ def _compare_records(
     }
     if not rules:
         raise InputError("every field is ignored, so nothing is left to compare")
-    kind = Kind("record", sides, rules)
+    kind = RecordType("record", sides, rules)
     finding = tally([kind], "record")
     overrule(finding, kind.duplicates())
     finding.comparison.tolerance = AppliedTolerance(rule="default" if tolerance.is_default and not given else "given")

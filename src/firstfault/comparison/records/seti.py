@@ -9,7 +9,7 @@ from pathlib import Path
 from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule
-from firstfault.comparison.records.tally import SIDES, Kind, overrule, tally
+from firstfault.comparison.records.tally import SIDES, RecordType, overrule, tally
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
@@ -120,7 +120,7 @@ def _rules(kind: str) -> dict[str, Rule]:
 
 def compare_seti(expected: Text, actual: Text) -> Finding:
     results = read_seti(expected), read_seti(actual)
-    kinds = [Kind(name, (results[0].signals[name], results[1].signals[name]), _rules(name)) for name in _TYPES]
+    kinds = [RecordType(name, (results[0].signals[name], results[1].signals[name]), _rules(name)) for name in _TYPES]
     kinds = [kind for kind in kinds if any(kind.sides)]
     finding = tally(kinds, "signal")
     problems = [
@@ -146,14 +146,14 @@ def compare_seti(expected: Text, actual: Text) -> Finding:
     return finding
 
 
-def _unseen(kind: Kind) -> list[str]:
+def _unseen(kind: RecordType) -> list[str]:
     """Signals that rescmp matches, but only because it does not look at one of their fields."""
     problems: list[str] = []
-    strictest = Kind(kind.name, kind.sides, {**kind.rules, **_UNSEEN})
+    strictest = RecordType(kind.name, kind.sides, {**kind.rules, **_UNSEEN})
     if strictest.counts().good == kind.counts().good:
         return problems
     for name, rule in _UNSEEN.items():
-        strict = Kind(kind.name, kind.sides, {**kind.rules, name: rule})
+        strict = RecordType(kind.name, kind.sides, {**kind.rules, name: rule})
         for side in (0, 1):
             misses = [miss for miss in strict.near_misses[side] or () if kind.matching.matched[side][miss.index]]
             if misses:

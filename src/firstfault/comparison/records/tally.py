@@ -24,7 +24,7 @@ _WIDTH_SHOWN = 100
 
 
 @dataclass(frozen=True)
-class Kind:
+class RecordType:
     """Both sides' records of one type."""
 
     name: str
@@ -69,7 +69,7 @@ class Kind:
         ]
 
 
-def tally(kinds: Sequence[Kind], noun: str) -> Finding:
+def tally(kinds: Sequence[RecordType], noun: str) -> Finding:
     rows = [kind.counts() for kind in kinds]
     matched = sum(row.good[0] for row in rows), sum(row.good[1] for row in rows)
     totals = sum(len(kind.sides[0]) for kind in kinds), sum(len(kind.sides[1]) for kind in kinds)

@@ -8,7 +8,7 @@ from firstfault.model.comparison import How
 
 
 @dataclass(frozen=True)
-class Manner:
+class ErrorPattern:
     how: How
     brief: str  # for the headline
     detail: str

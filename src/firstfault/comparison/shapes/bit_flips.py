@@ -5,7 +5,7 @@ import numpy as np
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import FloatFormat, flipped_bits, float_format, widened
 from firstfault.comparison.scan import integer_difference
-from firstfault.comparison.shapes.base import Manner, nearly_all
+from firstfault.comparison.shapes.base import ErrorPattern, nearly_all
 from firstfault.comparison.storage import Array, Flags
 from firstfault.model.comparison import How
 
@@ -15,7 +15,7 @@ _ROUND_CHANGES = 2.0 ** np.arange(-4, 17)
 _CAUSE = "faulty memory or a faulty core, though a stray write can look the same"
 
 
-def bit_flip(difference: Difference) -> Manner | None:
+def bit_flip(difference: Difference) -> ErrorPattern | None:
     errors, dtype = difference.errors, difference.errors.actual.dtype
     if errors.expected.dtype != dtype or dtype.kind == "b":
         return None
@@ -31,8 +31,8 @@ def bit_flip(difference: Difference) -> Manner | None:
     change = np.abs(_change(difference))
     if np.isin(change, _ROUND_CHANGES).all():  # adding such a number changes one bit every other time
         brief = f"off by {change[0]:g}, in bit {bits[0]} alone" if change.size == 1 else "off by one bit each"
-        return Manner(How.BIT_FLIP, brief, f"{detail}; a round number that was added or left out does that too")
-    return Manner(How.BIT_FLIP, brief, detail, cause=_CAUSE)
+        return ErrorPattern(How.BIT_FLIP, brief, f"{detail}; a round number that was added or left out does that too")
+    return ErrorPattern(How.BIT_FLIP, brief, detail, cause=_CAUSE)
 
 
 def _change(difference: Difference) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_number, widened
-from firstfault.comparison.shapes.base import Manner
-from firstfault.comparison.shapes.where import Place
+from firstfault.comparison.shapes.base import ErrorPattern
+from firstfault.comparison.shapes.where import ErrorRegion
 from firstfault.model.comparison import How, Where
 from firstfault.model.fault import Note
 
@@ -17,39 +17,39 @@ _MOST_SHARE_FLIPPED = 0.01
 _FOLLOW_THE_VALUE = {How.PRECISION, How.OVERFLOW, How.FLUSHED, How.MOVED}
 
 
-def usual_cause(difference: Difference, place: Place, manner: Manner) -> str:
+def usual_cause(difference: Difference, place: ErrorRegion, pattern: ErrorPattern) -> str:
     """Return the cause that the evidence points to, or "" if it fits many."""
-    if manner.how in _FOLLOW_THE_VALUE:
-        return manner.cause
-    if manner.how is How.BIT_FLIP:  # a mask or a shift that is wrong changes one bit too, but in many values
+    if pattern.how in _FOLLOW_THE_VALUE:
+        return pattern.cause
+    if pattern.how is How.BIT_FLIP:  # a mask or a shift that is wrong changes one bit too, but in many values
         rare = difference.wrong.count <= max(1, _MOST_SHARE_FLIPPED * difference.wrong.size)
-        return manner.cause if rare and place.where in (Where.ISOLATED, Where.SCATTERED) else ""
+        return pattern.cause if rare and place.where in (Where.ISOLATED, Where.SCATTERED) else ""
     threshold = _threshold(difference)
     if place.where in (Where.ISOLATED, Where.SCATTERED):
         return threshold
     if place.where is Where.ALL:
-        return threshold or manner.cause
+        return threshold or pattern.cause
     block = (place.edge or 0) & -(place.edge or 0)
     if threshold and block < _LEAST_TELLING_BLOCK:
         return ""  # the values are in order, so a condition on them looks just like one on the index
-    return _by_place(difference, place, manner, block)
+    return _by_place(difference, place, pattern, block)
 
 
-def _by_place(difference: Difference, place: Place, manner: Manner, block: int) -> str:
+def _by_place(difference: Difference, place: ErrorRegion, pattern: ErrorPattern, block: int) -> str:
     aligned = block >= _LEAST_TELLING_BLOCK
     if place.period and place.period % 8 == 0 and difference.wrong.count <= 0.75 * difference.wrong.size:
         return "an index, mask or carry that is wrong for the same lanes of every block"
     if place.edge is None:
-        return "" if manner.how is How.ZERO else manner.cause
-    if manner.how is How.ZERO:
+        return "" if pattern.how is How.ZERO else pattern.cause
+    if pattern.how is How.ZERO:
         if place.where is Where.TAIL and aligned and difference.wrong.size - place.edge < block:
             return "a block count that was rounded down, or a vector loop with no remainder loop"
         return "a loop, grid or mask that stops short of the end"
     if not aligned:
-        return manner.cause
-    if manner.how is How.OFFSET:
+        return pattern.cause
+    if pattern.how is How.OFFSET:
         return "a wrong carry or offset from one block into the next"
-    return manner.cause or "an index, stride or bound that is wrong from that block on"
+    return pattern.cause or "an index, stride or bound that is wrong from that block on"
 
 
 def _threshold(difference: Difference) -> str:

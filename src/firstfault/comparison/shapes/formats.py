@@ -4,7 +4,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import FloatFormat, flipped_bits, is_integer, named_format, widened
-from firstfault.comparison.shapes.base import Manner, nearly_all
+from firstfault.comparison.shapes.base import ErrorPattern, nearly_all
 from firstfault.comparison.storage import Array, Flags
 from firstfault.comparison.tolerance import root_mean_square
 from firstfault.model.comparison import How
@@ -20,7 +20,7 @@ MOST_NOISE = 2.0**-7  # of the data's size: twice what bfloat16 inputs leave in 
 _TOO_NARROW = "an accumulator or intermediate in too narrow a type"
 
 
-def non_finite(difference: Difference) -> Manner | None:
+def non_finite(difference: Difference) -> ErrorPattern | None:
     if difference.scan.first_non_finite is None:
         return None
     errors = difference.errors
@@ -33,10 +33,14 @@ def non_finite(difference: Difference) -> Manner | None:
     if limit or infinite.sum() > 0.02 * broken.sum():
         brief = " or ".join(word for word, flags in (("infinite", infinite), ("NaN", nan)) if flags.any())
         why = f"is past {limit.largest:,.6g}, the most that {limit.name} holds" if limit else "is finite"
-        return Manner(How.OVERFLOW, brief, f"{brief} where the expected value {why}", cause=_TOO_NARROW * bool(limit))
+        return ErrorPattern(
+            How.OVERFLOW, brief, f"{brief} where the expected value {why}", cause=_TOO_NARROW * bool(limit)
+        )
     if nan.any():
-        return Manner(How.NAN, "NaN", "NaN where a number was expected")
-    return Manner(How.NAN, "NaN expected", "a number where NaN was expected") if np.isnan(expected).any() else None
+        return ErrorPattern(How.NAN, "NaN", "NaN where a number was expected")
+    return (
+        ErrorPattern(How.NAN, "NaN expected", "a number where NaN was expected") if np.isnan(expected).any() else None
+    )
 
 
 def _flipped_into_nan(difference: Difference) -> bool:
@@ -66,7 +70,7 @@ def _are_many(values: Array) -> bool:
     return np.unique(values).size >= 3
 
 
-def saturated(difference: Difference) -> Manner | None:
+def saturated(difference: Difference) -> ErrorPattern | None:
     errors = difference.errors
     expected, actual = widened(errors.expected), widened(errors.actual)
     limits = {floats.largest: floats.name for floats in _FORMATS}
@@ -82,10 +86,12 @@ def saturated(difference: Difference) -> Manner | None:
     if not (_are_many(expected[clamped]) or (limit > 1000 and np.abs(expected[clamped]).max() > limit + 2)):
         return None
     detail = f"held at {limit:,.10g}, the limit of {limits[limit]}"
-    return Manner(How.OVERFLOW, f"clamped at {limit:,.10g}", detail, cause=f"{_TOO_NARROW}, or a clamp to its range")
+    return ErrorPattern(
+        How.OVERFLOW, f"clamped at {limit:,.10g}", detail, cause=f"{_TOO_NARROW}, or a clamp to its range"
+    )
 
 
-def wrapped(difference: Difference) -> Manner | None:
+def wrapped(difference: Difference) -> ErrorPattern | None:
     errors = difference.errors
     if difference.limits.format or errors.actual.dtype.kind == "b":
         return None
@@ -100,11 +106,13 @@ def wrapped(difference: Difference) -> Manner | None:
             ):
                 return None
             detail = f"the expected values, wrapped around as {name}"
-            return Manner(How.OVERFLOW, f"wrapped at {info.bits} bits", detail, cause=_TOO_NARROW * (info.bits > 8))
+            return ErrorPattern(
+                How.OVERFLOW, f"wrapped at {info.bits} bits", detail, cause=_TOO_NARROW * (info.bits > 8)
+            )
     return None
 
 
-def flushed(difference: Difference) -> Manner | None:
+def flushed(difference: Difference) -> ErrorPattern | None:
     own = difference.limits.format
     expected, actual = widened(difference.errors.expected), widened(difference.errors.actual)
     zero = actual == 0
@@ -121,11 +129,11 @@ def flushed(difference: Difference) -> Manner | None:
                 return None
             detail = f"zero where the expected value is below {tiny:.3g}, the least normal {floats.name}"
             cause = "code built to flush denormals (ftz, fast math), or a pass through a narrower type"
-            return Manner(How.FLUSHED, "flushed to zero", detail, cause=cause)
+            return ErrorPattern(How.FLUSHED, "flushed to zero", detail, cause=cause)
     return None
 
 
-def rounded(difference: Difference) -> Manner | None:
+def rounded(difference: Difference) -> ErrorPattern | None:
     """The expected values with their low bits gone."""
     errors = difference.errors
     expected, actual = (_parts(side) for side in (errors.expected, errors.actual))
@@ -140,9 +148,9 @@ def rounded(difference: Difference) -> Manner | None:
     brief = f"rounded to {kept} fraction bits"
     # Rounding to whole numbers, or to any one step, loses bits too. A type's step changes with the value's size.
     if kept not in _BY_FRACTION_BITS or np.unique(np.frexp(actual[actual != 0])[1]).size < 2:
-        return Manner(How.PRECISION, brief, brief)
+        return ErrorPattern(How.PRECISION, brief, brief)
     name = _BY_FRACTION_BITS[kept]
-    return Manner(How.PRECISION, brief, f"{brief}, as in {name}", cause=f"a pass through {name}")
+    return ErrorPattern(How.PRECISION, brief, f"{brief}, as in {name}", cause=f"a pass through {name}")
 
 
 def _parts(values: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import integer_difference
-from firstfault.comparison.shapes.base import Manner, nearly_all
+from firstfault.comparison.shapes.base import ErrorPattern, nearly_all
 from firstfault.comparison.shapes.bit_flips import bit_flip
 from firstfault.comparison.shapes.formats import flushed, non_finite, rounded, saturated, wrapped
 from firstfault.comparison.shapes.moved import moved
@@ -20,25 +20,25 @@ from firstfault.model.comparison import How
 _MOST_CHANCE = 1e-3  # that unrelated values would fit an offset or a factor
 
 
-def read_manner(difference: Difference, *, printed: bool = False) -> Manner:
+def classify_error(difference: Difference, *, printed: bool = False) -> ErrorPattern:
     """Say how the values are wrong. `printed` numbers have no stored bits to flip."""
     if not is_number(difference.expected.dtype):
-        return moved(difference) or Manner(How.OTHER, "", "other values")
-    rules: tuple[Callable[[Difference], Manner | None], ...] = (
+        return moved(difference) or ErrorPattern(How.OTHER, "", "other values")
+    rules: tuple[Callable[[Difference], ErrorPattern | None], ...] = (
         *(non_finite, flushed, _zero, saturated, wrapped),
         *(_offset_or_scale, *[bit_flip] * (not printed), rounded, noisy, moved),
     )
-    return next((manner for rule in rules if (manner := rule(difference))), None) or _other(difference)
+    return next((pattern for rule in rules if (pattern := rule(difference))), None) or _other(difference)
 
 
-def _zero(difference: Difference) -> Manner | None:
+def _zero(difference: Difference) -> ErrorPattern | None:
     if not nearly_all(difference.errors.actual == 0):
         return None
     cause = "an output that was never written or copied back, or a factor of zero" * (difference.wrong.count >= 16)
-    return Manner(How.ZERO, "zero", "zero where something else was expected", np.zeros_like, cause)
+    return ErrorPattern(How.ZERO, "zero", "zero where something else was expected", np.zeros_like, cause)
 
 
-def _offset_or_scale(difference: Difference) -> Manner | None:
+def _offset_or_scale(difference: Difference) -> ErrorPattern | None:
     offset, scale = _offset(difference), _scale(difference)
     if offset and scale:  # the expected values are all alike, so both fit: a round factor is the likelier story
         errors = difference.errors
@@ -47,7 +47,7 @@ def _offset_or_scale(difference: Difference) -> Manner | None:
     return offset or scale
 
 
-def _offset(difference: Difference) -> Manner | None:
+def _offset(difference: Difference) -> ErrorPattern | None:
     errors = difference.errors
     expected, actual = widened(errors.expected), widened(errors.actual)
     change = actual - expected if difference.limits.format else integer_difference(errors.expected, errors.actual)
@@ -58,10 +58,10 @@ def _offset(difference: Difference) -> Manner | None:
     amount = f"{offset:+.6g}" if difference.limits.format else f"{int(offset):+,}"
     detail = f"off by a constant: actual = expected {amount[0]} {amount[1:]}"
     predict = (lambda values: values + offset) if rounding.any() else None
-    return Manner(How.OFFSET, f"off by {amount}", detail, predict, "a constant term that was added or left out")
+    return ErrorPattern(How.OFFSET, f"off by {amount}", detail, predict, "a constant term that was added or left out")
 
 
-def _scale(difference: Difference) -> Manner | None:
+def _scale(difference: Difference) -> ErrorPattern | None:
     expected, actual = widened(difference.errors.expected), widened(difference.errors.actual)
     factor = _central(actual / expected, 1 / np.abs(expected))
     rounding = _rounding(difference, expected * factor, actual)
@@ -74,7 +74,7 @@ def _scale(difference: Difference) -> Manner | None:
     amount = f"{factor:.{digits}g}"
     detail = f"off by a constant factor: actual = expected × {amount}"
     cause = "a wrong sign" if amount == "-1" else "a constant factor or a divisor that is wrong, doubled or left out"
-    return Manner(How.SCALE, f"scaled by {amount}", detail, lambda values: values * factor, cause)
+    return ErrorPattern(How.SCALE, f"scaled by {amount}", detail, lambda values: values * factor, cause)
 
 
 def _rounding(difference: Difference, expected: Array, actual: Array) -> Array:
@@ -108,14 +108,14 @@ def _fits(residual: Array, rounding: Array, change: Array, step: Array | float) 
     return bool(np.prod(chances[1:]) < _MOST_CHANCE)  # the number was taken from one of them
 
 
-def _other(difference: Difference) -> Manner:
+def _other(difference: Difference) -> ErrorPattern:
     errors = difference.errors
     if errors.actual.size > 2 and (errors.actual == errors.actual[0]).all():
         value = shown(errors.actual[0])
-        return Manner(How.OTHER, f"all {value}", f"every wrong value is {value}")
+        return ErrorPattern(How.OTHER, f"all {value}", f"every wrong value is {value}")
     expected, actual = widened(errors.expected), widened(errors.actual)
     finite = np.isfinite(expected) & np.isfinite(actual)
     detail = "no simple relation to the expected values"
     if finite.sum() > 2 and (size := root_mean_square(expected[finite])):
         detail += f"; the errors are {root_mean_square((actual - expected)[finite]) / size:.2g} times their size (RMS)"
-    return Manner(How.OTHER, "", detail if finite.all() else f"{detail}; some are not finite")
+    return ErrorPattern(How.OTHER, "", detail if finite.all() else f"{detail}; some are not finite")

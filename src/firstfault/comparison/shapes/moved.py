@@ -8,7 +8,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_integer, is_number, widened
-from firstfault.comparison.shapes.base import Manner, nearly_all
+from firstfault.comparison.shapes.base import ErrorPattern, nearly_all
 from firstfault.comparison.storage import Array, Flags, Positions, flat_range, gather, pieces
 from firstfault.comparison.wrong_set import spread
 from firstfault.model.comparison import How
@@ -19,7 +19,7 @@ _FIRST_LOOK = 8  # values on which a guess is tried before the whole sample
 _REACH = 1 << 17  # how far from its place a value is looked for, besides the start of the array
 
 
-def moved(difference: Difference) -> Manner | None:
+def moved(difference: Difference) -> ErrorPattern | None:
     errors = difference.errors
     if (errors.actual == errors.actual[0]).all():
         return None  # one value throughout was filled in, whether or not it also stands elsewhere
@@ -30,11 +30,15 @@ def moved(difference: Difference) -> Manner | None:
         if _explains(difference, sources):
             layout = "rows and columns mixed up, as by a kernel that assumes a contiguous or row-major buffer"
             cause = layout if brief == "transposed" else "a wrong index or stride"
-            return Manner(How.MOVED, brief, f"right values in wrong places: {detail}", cause=cause)
+            return ErrorPattern(How.MOVED, brief, f"right values in wrong places: {detail}", cause=cause)
     if _permuted(difference):
-        return Manner(How.MOVED, "in another order", "right values in wrong places: the same values in another order")
+        return ErrorPattern(
+            How.MOVED, "in another order", "right values in wrong places: the same values in another order"
+        )
     if _copied(difference):
-        return Manner(How.MOVED, "copies of other values", "right values in wrong places: each is expected elsewhere")
+        return ErrorPattern(
+            How.MOVED, "copies of other values", "right values in wrong places: each is expected elsewhere"
+        )
     return None
 
 

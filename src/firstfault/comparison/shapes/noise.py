@@ -6,7 +6,7 @@ import numpy as np
 
 from firstfault.comparison.difference import Difference, Sample
 from firstfault.comparison.number_types import widened
-from firstfault.comparison.shapes.base import Manner, nearly_all
+from firstfault.comparison.shapes.base import ErrorPattern, nearly_all
 from firstfault.comparison.shapes.formats import MOST_NOISE, slight
 from firstfault.comparison.storage import Array, Positions
 from firstfault.comparison.tolerance import root_mean_square
@@ -20,7 +20,7 @@ _MOST_EXAMINED = 256  # so few that neighbours seldom round to the same narrow v
 _MOST_ROUGHNESS_OF_A_PATTERN, _LEAST_ROUGHNESS_OF_NOISE = 0.4, 1.0
 
 
-def noisy(difference: Difference) -> Manner | None:
+def noisy(difference: Difference) -> ErrorPattern | None:
     """Recognise small errors in most values around the wrong ones, and whether they follow a pattern."""
     if difference.limits.format is None:
         return None
@@ -47,7 +47,7 @@ def noisy(difference: Difference) -> Manner | None:
         if roughness < _MOST_ROUGHNESS_OF_A_PATTERN:
             detail = f"errors of {size} that {pattern}, unlike rounding noise"
             advice = "Check the formula, its constants, and any function that it approximates."
-            return Manner(How.OTHER, "small, but not noise", detail, advice=advice)
+            return ErrorPattern(How.OTHER, "small, but not noise", detail, advice=advice)
     bits = -math.log2(noise) - 1.75  # two inputs rounded to n bits leave 2^-(n + 1.75) in a product
     detail = f"errors of {size}: about {round(bits)} good fraction bits"
     name = _INPUT_TYPES.get(round(bits))
@@ -62,7 +62,7 @@ def noisy(difference: Difference) -> Manner | None:
             f"The errors are random, and of the size that {name} inputs leave in a product. "
             "A small missing term can look the same: to tell, run again in full precision."
         )
-    return Manner(How.PRECISION, f"only about {round(bits)} fraction bits are right", detail, advice=advice)
+    return ErrorPattern(How.PRECISION, f"only about {round(bits)} fraction bits are right", detail, advice=advice)
 
 
 def _pattern(difference: Difference, positions: Positions) -> tuple[float, str]:

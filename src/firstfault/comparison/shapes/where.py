@@ -26,7 +26,7 @@ _LEAST_REPEATS = 3
 
 
 @dataclass(frozen=True)
-class Place:
+class ErrorRegion:
     where: Where
     brief: str  # for the headline
     detail: str
@@ -35,9 +35,9 @@ class Place:
     edge: int | None = None  # the index, flat or along one axis, from which all is wrong
 
 
-def read_place(wrong: WrongSet, visibility: Visibility, *, diffuse: bool = False) -> Place:
+def find_region(wrong: WrongSet, visibility: Visibility, *, diffuse: bool = False) -> ErrorRegion:
     """`diffuse` errors, such as noise or a shuffle, leave some values right by luck wherever they act."""
-    everywhere = Place(Where.ALL, "", "everywhere" if wrong.count == wrong.size else "throughout")
+    everywhere = ErrorRegion(Where.ALL, "", "everywhere" if wrong.count == wrong.size else "throughout")
     if wrong.count == wrong.size:
         return everywhere
     right = spread(wrong.size, 8 * _PROBES)
@@ -81,7 +81,7 @@ def _stands(wrong: WrongSet, region: int, log_regions: float, visible: Callable[
     return wrong.count >= _FULL * region or (wrong.count > 3 and wrong.count >= _FULL * region * visible())
 
 
-def _end(wrong: WrongSet, visibility: Visibility) -> Place | None:
+def _end(wrong: WrongSet, visibility: Visibility) -> ErrorRegion | None:
     """A tail or a head. It may stop short of the array's end by no more than its own longest gap."""
     gap = int(np.diff(wrong.positions if wrong.complete else wrong.leading(4096)).max(initial=1)) - 1
     slack = 3 * gap + (wrong.count > 16)
@@ -101,7 +101,7 @@ def _in_range(visibility: Visibility, start: int, stop: int) -> Callable[[], flo
     return lambda: visibility(start + spread(stop - start, _PROBES))
 
 
-def _described_end(wrong: WrongSet, where: Where, boundary: int) -> Place:
+def _described_end(wrong: WrongSet, where: Where, boundary: int) -> ErrorRegion:
     word, length = ("from", wrong.size - boundary) if where is Where.TAIL else ("before", boundary)
     edge = f"{word} {boundary}{block_multiple(boundary)}"
     detail = f"the {'last' if where is Where.TAIL else 'first'} {length:,} of {wrong.size:,}: {edge}"
@@ -112,12 +112,12 @@ def _described_end(wrong: WrongSet, where: Where, boundary: int) -> Place:
         else:
             edge = f"{word} {slices_named(0, len(wrong.shape), one=True)} {index[0]}{block_multiple(index[0])}"
             detail += f", in flat order; that is {edge}"
-    return Place(
+    return ErrorRegion(
         where, f"the {where}, {edge}", detail, boundary=boundary, edge=boundary if where is Where.TAIL else None
     )
 
 
-def _periodic(wrong: WrongSet, visibility: Visibility) -> Place | None:
+def _periodic(wrong: WrongSet, visibility: Visibility) -> ErrorRegion | None:
     """The same lanes of every block. The shortest description wins."""
     best: tuple[float, int, Array] | None = None
     for period in _likely_periods(wrong):
@@ -140,7 +140,9 @@ def _periodic(wrong: WrongSet, visibility: Visibility) -> Place | None:
         brief, some = f"every {ordinal(period)}", f" ({wrong.count:,} of those {slots:,})" * (wrong.count < slots)
     else:
         brief, some = f"{lanes.size} of every {period}", ""
-    return Place(Where.PERIODIC, brief, f"{brief}: where the flat index mod {period} is {listed(lanes)}{some}", period)
+    return ErrorRegion(
+        Where.PERIODIC, brief, f"{brief}: where the flat index mod {period} is {listed(lanes)}{some}", period
+    )
 
 
 def _lanes(positions: Positions, period: int) -> Positions:
@@ -179,7 +181,7 @@ def _fills_lanes(wrong: WrongSet, visibility: Visibility, period: int, lanes: Ar
     return wrong.count >= 0.25 * slots and wrong.count >= 0.9 * slots * visibility(probes)
 
 
-def _slices(wrong: WrongSet, visibility: Visibility) -> Place | None:
+def _slices(wrong: WrongSet, visibility: Visibility) -> ErrorRegion | None:
     """Whole lines of the array: from a wrong value, the others along some axis are wrong too."""
     axes = [axis for axis, length in enumerate(wrong.shape) if length > 1]
     if len(axes) < 2:
@@ -204,7 +206,7 @@ def _slices(wrong: WrongSet, visibility: Visibility) -> Place | None:
     # Rows and columns together, as the edge tiles of a matrix product.
     long = [axis for axis in axes if wrong.shape[axis] >= 8]
     if len(long) > 1 and density < 0.6 and (np.max([shares[axis] for axis in long], axis=0) == 1).mean() > 0.95:
-        return Place(
+        return ErrorRegion(
             Where.SLICE, "whole rows and columns", "whole lines along more than one axis, as at the edge tiles"
         )
     return None
@@ -223,11 +225,11 @@ def _surprise(share: float, usual: float) -> float:
     return sum(seen * math.log(seen / meant) for seen, meant in ((share, usual), (1 - share, 1 - usual)) if seen > 0)
 
 
-def _described_slices(wrong: WrongSet, picked: dict[int, Array]) -> Place:
+def _described_slices(wrong: WrongSet, picked: dict[int, Array]) -> ErrorRegion:
     rank = len(wrong.shape)
     if not wrong.complete and sum(numbers.size for numbers in picked.values()) * 8 > wrong.positions.size:
         brief = "whole " + " and ".join(slices_named(axis, rank) for axis in picked)
-        return Place(Where.SLICE, brief, f"{brief}, too many to list")
+        return ErrorRegion(Where.SLICE, brief, f"{brief}, too many to list")
     briefs, details, first = [], [], None
     for axis, numbers in picked.items():
         briefs.append(f"{slices_named(axis, rank, one=numbers.size == 1)} {listed(numbers)}")
@@ -236,22 +238,22 @@ def _described_slices(wrong: WrongSet, picked: dict[int, Array]) -> Place:
         first = start if to_the_end and len(picked) == 1 else None
         edge = f" (from {start}{block_multiple(start)})" if to_the_end and block_multiple(start) else ""
         details.append(f"{briefs[-1]} of {wrong.shape[axis]:,}{edge}")
-    return Place(Where.SLICE, "; ".join(briefs), "whole slices: " + "; ".join(details), edge=first)
+    return ErrorRegion(Where.SLICE, "; ".join(briefs), "whole slices: " + "; ".join(details), edge=first)
 
 
-def _blocks(wrong: WrongSet, visibility: Visibility) -> Place | None:
+def _blocks(wrong: WrongSet, visibility: Visibility) -> ErrorRegion | None:
     """One unbroken run, one solid tile, or several long runs."""
     start, stop = wrong.first, wrong.last + 1
     if _stands(wrong, stop - start, math.log(wrong.size), _in_range(visibility, start, stop)) and wrong.count > 3:
         brief = f"one run, {start} to {wrong.last}"
-        return Place(
+        return ErrorRegion(
             Where.SLICE, brief, f"one run of {stop - start:,} in flat order, from {start}{block_multiple(start)}"
         )
     box = [(int(axis.min()), int(axis.max()) + 1) for axis in np.unravel_index(wrong.positions, wrong.shape)]
     volume = math.prod(high - low for low, high in box)
     if wrong.count > 3 and _stands(wrong, volume, 2 * math.log(wrong.size), lambda: 1.0):
         brief = "the block [" + ", ".join(f"{low}:{high}" for low, high in box) + "]"
-        return Place(Where.SLICE, brief, brief)
+        return ErrorRegion(Where.SLICE, brief, brief)
     if wrong.complete:
         runs = 1 + int(np.count_nonzero(np.diff(wrong.positions) > 1))
     else:
@@ -261,16 +263,16 @@ def _blocks(wrong: WrongSet, visibility: Visibility) -> Place | None:
         if start == 0 and stop == wrong.size and runs == 2:
             brief = "both ends"
         listing = f": {listed(wrong.positions)}" if wrong.complete else ""
-        return Place(Where.SLICE, brief, f"{brief}, unbroken in flat order{listing}")
+        return ErrorRegion(Where.SLICE, brief, f"{brief}, unbroken in flat order{listing}")
     return None
 
 
-def _unstructured(wrong: WrongSet) -> Place:
+def _unstructured(wrong: WrongSet) -> ErrorRegion:
     if wrong.count == 1:
-        return Place(Where.ISOLATED, f"at {wrong.index(wrong.first)}", "one value alone")
+        return ErrorRegion(Where.ISOLATED, f"at {wrong.index(wrong.first)}", "one value alone")
     density = wrong.count / wrong.size
     if (wrong.count <= 4 and density <= 0.005) or (wrong.count <= 16 and density <= 2e-4):
         places = ", ".join(str(wrong.index(position)) for position in wrong.positions[:4])
-        return Place(Where.ISOLATED, "isolated", f"a few values alone: {places}{', ...' * (wrong.count > 4)}")
+        return ErrorRegion(Where.ISOLATED, "isolated", f"a few values alone: {places}{', ...' * (wrong.count > 4)}")
     span = f"from {wrong.index(wrong.first)} to {wrong.index(wrong.last)}"
-    return Place(Where.SCATTERED, "scattered", f"in no pattern that was looked for, {span}")
+    return ErrorRegion(Where.SCATTERED, "scattered", f"in no pattern that was looked for, {span}")

@@ -12,9 +12,9 @@ import numpy as np
 from firstfault.comparison.arrays import placed
 from firstfault.comparison.difference import Difference, measure
 from firstfault.comparison.finding import Finding
-from firstfault.comparison.shapes.base import Manner
-from firstfault.comparison.shapes.how import read_manner
-from firstfault.comparison.shapes.where import read_place
+from firstfault.comparison.shapes.base import ErrorPattern
+from firstfault.comparison.shapes.how import classify_error
+from firstfault.comparison.shapes.where import find_region
 from firstfault.comparison.text.limits import joined, printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole
 from firstfault.comparison.tolerance import Tolerance
@@ -100,14 +100,14 @@ def compare_lines(expected: Lines, actual: Lines, tolerance: Tolerance, noun: st
             unlike.append(line)
 
     total, wrong_lines = max(lengths), np.array(unlike, np.int64)
-    comparison, manner, notes = Comparison(total=total, shape=[total]), Manner(How.OTHER, "", ""), []
+    comparison, pattern, notes = Comparison(total=total, shape=[total]), ErrorPattern(How.OTHER, "", ""), []
     if numbers.lines and changed:
         with np.errstate(all="ignore"):
             difference = numbers.measured(tolerance)
             by_number = np.frombuffer(numbers.lines, np.int64)[difference.wrong.leading(difference.wrong.count)]
             if by_number.size and np.isin(wrong_lines, by_number).all():
-                manner = read_manner(difference, printed=True)
-                notes.append(Note(manner.detail, "how"))
+                pattern = classify_error(difference, printed=True)
+                notes.append(Note(pattern.detail, "how"))
         wrong_lines = np.union1d(wrong_lines, by_number)
         comparison.tolerance = difference.limits.applied()
         notes.append(Note(f"{difference.limits}; words and integers exactly", "tolerance"))
@@ -117,7 +117,7 @@ def compare_lines(expected: Lines, actual: Lines, tolerance: Tolerance, noun: st
         return Finding(Outcome.CLEAN, f"the texts, of {counted(total, noun)}, {state}", comparison, notes)
 
     wrong = WrongSet.of((total,), wrong_lines)
-    finding = placed(wrong, read_place(wrong, lambda _: 1.0), manner, comparison, noun)
+    finding = placed(wrong, find_region(wrong, lambda _: 1.0), pattern, comparison, noun)
     finding.evidence[1:1] = [_first_difference(expected, actual, wrong.first, noun), *notes]
     if lengths[0] != lengths[1]:
         finding.summary = f"expected {counted(lengths[0], noun)}, actual {lengths[1]:,}; {finding.summary}"

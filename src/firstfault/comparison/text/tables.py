@@ -30,17 +30,17 @@ class NotATable(InputError):
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     values: Array  # rows × columns
     header: Row | None
     numerals: Array  # the first rows, as they were spelled
 
-    def taking(self, columns: list[int] | slice) -> "Table":
+    def taking(self, columns: list[int] | slice) -> "TextTable":
         header = None if self.header is None else list(np.array(self.header)[columns])
-        return Table(self.values[:, columns], header, self.numerals[:, columns])
+        return TextTable(self.values[:, columns], header, self.numerals[:, columns])
 
 
-def read_table(sheet: Sheet) -> Table:
+def read_table(sheet: Sheet) -> TextTable:
     width = len(sheet.columns)
     first = next(_batches(sheet), None)
     if first is None:
@@ -51,7 +51,7 @@ def read_table(sheet: Sheet) -> Table:
         values = _parsed(sheet, np.dtype(np.int64 if whole else np.float64))
     except _NotWhole:
         values = _parsed(sheet, np.dtype(np.float64))
-    return Table(values.reshape(-1, width), sheet.header, np.array(numerals, object).reshape(-1, width))
+    return TextTable(values.reshape(-1, width), sheet.header, np.array(numerals, object).reshape(-1, width))
 
 
 class _NotWhole(Exception):
@@ -104,22 +104,22 @@ def _converted(numerals: list[str], dtype: np.dtype[np.generic]) -> Array:
         raise _NotWhole from error
 
 
-def compare_tables(expected: Table | Array, actual: Table | Array, tolerance: Tolerance) -> Finding:
+def compare_tables(expected: TextTable | Array, actual: TextTable | Array, tolerance: Tolerance) -> Finding:
     """At least one side is a table. A single row or column counts as a flat list."""
     finding = _compare_values(expected, actual, tolerance)
     # Named columns are separate quantities, so where the errors lie says nothing of a kernel's indices.
     named = any(
-        isinstance(side, Table) and any(map(str.isalpha, "".join(side.header or []))) for side in (expected, actual)
+        isinstance(side, TextTable) and any(map(str.isalpha, "".join(side.header or []))) for side in (expected, actual)
     )
     if named and finding.comparison.where is not Where.ALL:
         finding.evidence = [note for note in finding.evidence if note.label != USUAL_CAUSE]
     return finding
 
 
-def _compare_values(expected: Table | Array, actual: Table | Array, tolerance: Tolerance) -> Finding:
-    arrays = [side for side in (expected, actual) if not isinstance(side, Table)]
-    tables = [side for side in (expected, actual) if isinstance(side, Table)]
-    sides = [_shaped(side.values, arrays) if isinstance(side, Table) else side for side in (expected, actual)]
+def _compare_values(expected: TextTable | Array, actual: TextTable | Array, tolerance: Tolerance) -> Finding:
+    arrays = [side for side in (expected, actual) if not isinstance(side, TextTable)]
+    tables = [side for side in (expected, actual) if isinstance(side, TextTable)]
+    sides = [_shaped(side.values, arrays) if isinstance(side, TextTable) else side for side in (expected, actual)]
     numbers = all(is_number(side.dtype) for side in sides)
     if sides[0].shape != sides[1].shape or not numbers or all(is_integer(side.dtype) for side in sides):
         return compare_arrays(sides[0], sides[1], tolerance)
@@ -145,7 +145,7 @@ def _compare_values(expected: Table | Array, actual: Table | Array, tolerance: T
         printed = [
             (
                 sample[:, group].reshape(-1),
-                Printing.of(side.numerals[:, group].flat) if isinstance(side, Table) else None,
+                Printing.of(side.numerals[:, group].flat) if isinstance(side, TextTable) else None,
             )
             for side, sample in zip((expected, actual), samples, strict=True)
         ]
@@ -166,7 +166,7 @@ def _shaped(values: Array, arrays: list[Array]) -> Array:
     return values.reshape(-1) if 1 in values.shape else values
 
 
-def _whole_columns(table: Table) -> Array:
+def _whole_columns(table: TextTable) -> Array:
     whole = np.array([all(map(is_whole, column)) for column in table.numerals.T])
     if whole.any():
         for start, piece in pieces(table.values):

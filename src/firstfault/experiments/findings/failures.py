@@ -6,7 +6,7 @@ from pathlib import Path
 
 from firstfault.experiments.design import Design
 from firstfault.experiments.running.process import describe_status
-from firstfault.experiments.strategy import Study
+from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Failure, How
 from firstfault.experiments.wording import condition
 from firstfault.model.cause import Cause, Outcome
@@ -67,28 +67,28 @@ def _by_its_ending(failure: Failure, design: Design) -> Fault:
     return Fault(cause=Cause.HOST_EXCEPTION, summary=f"{who} {describe_status(failure.status)}{said}")
 
 
-def add_kinds(study: Study, leading: Failure, folder: Path, trigger: Trigger, verdict: Verdict) -> None:
-    trials = [trial for trial in study.trials if not trial.inconclusive]
+def add_kinds(strategy: Strategy, leading: Failure, folder: Path, trigger: Trigger, verdict: Verdict) -> None:
+    trials = [trial for trial in strategy.trials if not trial.inconclusive]
     # In the order search's own trials, a task may fail only because one that it needs was left out.
     whole = [trial for trial in trials if trial.plan.order is None]
     counts = Counter(trial.kind for trial in whole if trial.kind not in (None, leading.kind))
     own = sum(any(failure.kind == leading.kind for failure in trial.failures) for trial in trials)
-    conditions = {effect.kind: effect.only_when for effect in study.matrix.effects()} if study.matrix else {}
+    conditions = {effect.kind: effect.only_when for effect in strategy.matrix.effects()} if strategy.matrix else {}
     for kind, count in [(leading.kind, own), *counts.most_common()]:
         example = leading if kind == leading.kind else next(t.failures[0] for t in whole if t.kind == kind)
-        fault, only_when = fault_of(example, study.design, folder), conditions.get(example.kind) or None
+        fault, only_when = fault_of(example, strategy.design, folder), conditions.get(example.kind) or None
         log = fault.log.file if fault.log else None
         trigger.kinds.append(
             FailureKind(cause=fault.cause, summary=fault.summary, trials=count, only_when=only_when, log=log)
         )
         if example is not leading:
             when = f", only when {condition(only_when)}" if only_when else ""
-            who = study.design.name_of(example.item) if example.item else ""
+            who = strategy.design.name_of(example.item) if example.item else ""
             within = f", in {who}" if who not in fault.summary else ""
             text = f"{counted(count, 'trial')} failed in another way{when}{within}: {fault.summary}"
             verdict.warnings.append(Note(text, log=fault.log))
     digests = [f.digest for trial in trials for f in trial.failures if f.kind == leading.kind and f.digest]
-    if len(digests) > 1 and not study.design.vary:
+    if len(digests) > 1 and not strategy.design.vary:
         distinct = len(set(digests))
         said = "are all the same" if distinct == 1 else f"are not all the same: there are {distinct:,} different ones"
         verdict.evidence.append(Note(f"the {len(digests):,} wrong results {said}", "repeats"))

@@ -5,7 +5,7 @@ from decimal import Decimal
 from statistics import median
 
 from firstfault.experiments.parameters import Span
-from firstfault.experiments.strategy import Study
+from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Trial, tally
 from firstfault.model.fault import Note
 from firstfault.model.trigger import Cell, Trigger
@@ -16,15 +16,15 @@ _MOST_ROWS = 12  # on the screen; the JSON has them all
 Labelled = tuple[dict[str, str], Trial]
 
 
-def fill(study: Study, kind: int | None, trigger: Trigger, verdict: Verdict) -> None:
-    worker_axis = study.matrix.worker_axis if study.matrix else None
+def fill(strategy: Strategy, kind: int | None, trigger: Trigger, verdict: Verdict) -> None:
+    worker_axis = strategy.matrix.worker_axis if strategy.matrix else None
     labelled = [
         (trial.plan.values | ({worker_axis: trial.worker} if worker_axis and trial.worker else {}), trial)
-        for trial in study.trials
+        for trial in strategy.trials
         if trial.plan.order is None
     ]
-    axes = dict(study.matrix.axes) if study.matrix else {}
-    for parameter in study.design.parameters:
+    axes = dict(strategy.matrix.axes) if strategy.matrix else {}
+    for parameter in strategy.design.parameters:
         tried = (
             sorted({values[parameter.name] for values, _ in labelled}, key=Decimal)
             if isinstance(parameter, Span)
@@ -39,8 +39,8 @@ def fill(study: Study, kind: int | None, trigger: Trigger, verdict: Verdict) -> 
 
     trigger.cells = cells(list(axes))
     trigger.by_parameter = {name: cells([name]) for name in axes}
-    if study.matrix:
-        settings = [_cell(setting.values, setting.trials, kind) for setting in study.matrix.settings]
+    if strategy.matrix:
+        settings = [_cell(setting.values, setting.trials, kind) for setting in strategy.matrix.settings]
         verdict.evidence.append(Note("failures in each setting", "matrix", lines=list(_table(settings))))
     elif len(trigger.cells) == 1 and trigger.cells[0].reference_seconds:
         verdict.evidence.append(Note(_times(trigger.cells[0]), "time"))

@@ -9,7 +9,7 @@ from firstfault.experiments.parameters import Span
 from firstfault.experiments.searches.matrix import Matrix
 from firstfault.experiments.searches.order import Dependence
 from firstfault.experiments.searches.threshold import Crossing, ThresholdSearch
-from firstfault.experiments.strategy import Study
+from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import tally
 from firstfault.experiments.wording import condition, listed, rate_in_words
 from firstfault.model.cause import Certainty
@@ -22,24 +22,26 @@ _SMALLEST_ROUND_NUMBER = 16  # below it, most numbers are next to a power of two
 _MOST_VALUES = 4
 
 
-def describe(study: Study, kind: int | None, trigger: Trigger, verdict: Verdict, limits: Mapping[int, str]) -> Tally:
+def describe(
+    strategy: Strategy, kind: int | None, trigger: Trigger, verdict: Verdict, limits: Mapping[int, str]
+) -> Tally:
     """Fill in the conditions and their evidence. Returns the trials in which all of the conditions held."""
-    seen = tally((trial for trial in study.trials if trial.plan.order is None), kind)
+    seen = tally((trial for trial in strategy.trials if trial.plan.order is None), kind)
     if kind is None:
         return seen
     notes: list[Note] = []
-    if study.matrix:
-        searched = study.threshold.span.name if study.threshold and study.threshold.crossings() else None
-        seen = _matrix(study.matrix, kind, trigger, notes, searched) or seen
-    if study.threshold:
-        seen = _threshold(study.threshold, kind, trigger, notes, limits) or seen
-        ranges = (each.name for each in study.design.parameters if isinstance(each, Span))
-        if others := [name for name in ranges if name != study.threshold.span.name]:
-            held = listed([f"{name}={study.plan.values[name]}" for name in others])
+    if strategy.matrix:
+        searched = strategy.threshold.span.name if strategy.threshold and strategy.threshold.crossings() else None
+        seen = _matrix(strategy.matrix, kind, trigger, notes, searched) or seen
+    if strategy.threshold:
+        seen = _threshold(strategy.threshold, kind, trigger, notes, limits) or seen
+        ranges = (each.name for each in strategy.design.parameters if isinstance(each, Span))
+        if others := [name for name in ranges if name != strategy.threshold.span.name]:
+            held = listed([f"{name}={strategy.plan.values[name]}" for name in others])
             notes.append(Note(f"the search was at {held}; of {listed(others)}, only the ends were tried", "ranges"))
-    if dependence := study.dependence():
-        seen = _order(study, dependence, trigger, notes) or seen
-    spared = study.threshold and study.threshold.spared(kind)
+    if dependence := strategy.dependence():
+        seen = _order(strategy, dependence, trigger, notes) or seen
+    spared = strategy.threshold and strategy.threshold.spared(kind)
     where = " where that holds" if trigger.only_when or trigger.threshold or trigger.after or spared else ""
     verdict.evidence += [*notes, Note(f"{rate_in_words(seen)}{where}", "rate")]
     return seen
@@ -128,8 +130,8 @@ def _remarks(span: Span, edge: Edge, limits: Mapping[int, str]) -> Iterator[str]
             yield f"{value:,} is also a device limit: {limits[value]}"
 
 
-def _order(study: Study, found: Dependence, trigger: Trigger, notes: list[Note]) -> Tally | None:
-    name_of = study.design.name_of
+def _order(strategy: Strategy, found: Dependence, trigger: Trigger, notes: list[Note]) -> Tally | None:
+    name_of = strategy.design.name_of
     trigger.victim, trigger.passes_alone = name_of(found.victim), found.passes_alone
     if found.after:
         trigger.after = [name_of(item) for item in found.after]
@@ -142,12 +144,12 @@ def _order(study: Study, found: Dependence, trigger: Trigger, notes: list[Note])
         notes.append(Note(f"{trigger.victim} passed {counted(found.alone.trials, 'trial')} of its own", "alone"))
     elif found.alone.failures:
         text = f"{trigger.victim} fails by itself too, in {found.alone.failures:,} of {found.alone.trials:,}"
-        lasting = "" if study.design.reset else ", unless an earlier trial left something behind"
+        lasting = "" if strategy.design.reset else ", unless an earlier trial left something behind"
         notes.append(Note(f"{text}, so no earlier one is needed{lasting}", "alone"))
     elif found.passes_alone is False:
         notes.append(Note(f"{trigger.victim} fails in another way, so it may need an earlier one", "alone"))
     if found.after:
         return found.together
-    whole = [trial for trial in study.trials if trial.plan.order is None and not trial.inconclusive]
+    whole = [trial for trial in strategy.trials if trial.plan.order is None and not trial.inconclusive]
     key = (found.victim, found.failure.kind)
     return Tally(sum(any((f.item, f.kind) == key for f in trial.failures) for trial in whole), len(whole))

@@ -10,7 +10,7 @@ from firstfault.experiments.trial import Plan, Trial
 Answer = TypeVar("Answer")
 
 
-class Place(Protocol):
+class TrialHost(Protocol):
     @property
     def width(self) -> int:
         """How many trials can run at once."""

@@ -36,9 +36,9 @@ class Capture:
         if self._before:
             time.sleep(_CLOCK_TICK_SECONDS)
 
-    def take(self, ending: Ending, shelf: Path) -> Path | None:
-        """A copy under `shelf`. A file that an earlier run left is no result of this one."""
-        folder = Path(tempfile.mkdtemp(dir=shelf))
+    def take(self, ending: Ending, scratch_root: Path) -> Path | None:
+        """A copy under `scratch_root`. A file that an earlier run left is no result of this one."""
+        folder = Path(tempfile.mkdtemp(dir=scratch_root))
         if self._path is None:
             return Path(shutil.move(ending.stdout, folder / "stdout.txt"))
         written = [(name, path) for name, path in self._files() if self._before.get(name) != path.stat().st_ctime_ns]
@@ -70,8 +70,8 @@ class _Answer:
 class Reference:
     """Keeps an answer for each setting. Until it has proved steady, it runs again before a result is called wrong."""
 
-    def __init__(self, design: Design, compare: Compare, shelf: Path) -> None:
-        self._design, self._compare, self._shelf = design, compare, shelf
+    def __init__(self, design: Design, compare: Compare, scratch_root: Path) -> None:
+        self._design, self._compare, self._scratch_root = design, compare, scratch_root
         self._answers: dict[tuple[str, ...], _Answer] = {}
         self._lock = threading.Lock()
 
@@ -115,7 +115,7 @@ class Reference:
         ending = execute(command_of(self._design.reference or "", values), setting, "reference", timeout)
         if ending.status != 0:
             raise Inconclusive(f"the reference {ending}: {telling_line(ending)}".removesuffix(": "))
-        path = capture.take(ending, self._shelf)
+        path = capture.take(ending, self._scratch_root)
         if path is None or (path.is_file() and not path.stat().st_size):
             raise Inconclusive(f"the reference wrote nothing to {self._design.output or 'standard output'}")
         return _Answer(path, ending.seconds)

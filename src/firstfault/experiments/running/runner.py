@@ -45,8 +45,8 @@ class Readers(NamedTuple):
 class Runner:
     def __init__(self, design: Design, readers: Readers, protection: Protection, stdin: Stdin) -> None:
         self._design, self._readers = design, readers
-        self._protection, self._stdin, self._shelf = protection, stdin, protection.scratch
-        self._reference = Reference(design, readers.compare, self._shelf) if design.reference else None
+        self._protection, self._stdin, self._scratch_root = protection, stdin, protection.scratch
+        self._reference = Reference(design, readers.compare, self._scratch_root) if design.reference else None
         self._environment = dict(os.environ) | protection.variables
         self._mended = False
 
@@ -65,7 +65,7 @@ class Runner:
     def _try_in(self, view: View, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
         design = self._design
         trial = Trial(plan=plan, started=time.time())
-        with tempfile.TemporaryDirectory(dir=self._shelf, ignore_cleanup_errors=True) as scratch:
+        with tempfile.TemporaryDirectory(dir=self._scratch_root, ignore_cleanup_errors=True) as scratch:
             environment = self._environment | design.variables(plan.values)
             deadline = time.monotonic() + limits.share
             setting = Setting(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.inference.cells import CellBelief
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.scheduler import Lab
+from firstfault.experiments.scheduler import Scheduler
 from firstfault.experiments.searches.rate import TRIALS_TO_LOOK, is_useful
 from firstfault.experiments.trial import Plan, Trial, tally
 from firstfault.experiments.wording import condition, listed, rate_in_words
@@ -73,8 +73,8 @@ class Effect:
 
 
 class Matrix:
-    def __init__(self, lab: Lab, base: Plan, axes: Axes, workers: Sequence[str] = ()) -> None:
-        self._lab, self._per_setting = lab, len(workers) or 1
+    def __init__(self, scheduler: Scheduler, base: Plan, axes: Axes, workers: Sequence[str] = ()) -> None:
+        self._scheduler, self._per_setting = scheduler, len(workers) or 1
         worker_axis = "cluster " * (WORKER in axes) + WORKER
         self.worker_axis = worker_axis if workers else None
         self.axes = {**axes, **({worker_axis: workers} if workers else {})}
@@ -89,11 +89,11 @@ class Matrix:
 
     def search(self, fixed: int | None) -> None:
         """`fixed` trials of each setting are shared out among the workers."""
-        lab = self._lab
-        lab.begin(f"trying {counted(len(self.settings), 'setting')} of {listed(list(self.axes))}")
-        lab.estimate = self._estimate
-        while not lab.stopped and (plans := self._next_round(fixed)):
-            lab.run(plans)
+        scheduler = self._scheduler
+        scheduler.begin(f"trying {counted(len(self.settings), 'setting')} of {listed(list(self.axes))}")
+        scheduler.estimate = self._estimate
+        while not scheduler.stopped and (plans := self._next_round(fixed)):
+            scheduler.run(plans)
 
     def effects(self) -> list[Effect]:
         """One for each kind of failure: those with a trigger first, then the commoner."""
@@ -101,27 +101,27 @@ class Matrix:
         return sorted(effects, key=lambda effect: not effect.only_when)
 
     def trials(self) -> list[Trial]:
-        for trial in self._lab.trials[self._counted :]:
+        for trial in self._scheduler.trials[self._counted :]:
             if not trial.lost and (setting := self._by_plan.get(repr(trial.plan))):
                 setting.trials.append(trial)
-        self._counted = len(self._lab.trials)
+        self._counted = len(self._scheduler.trials)
         return [trial for setting in self.settings for trial in setting.trials]
 
     def _kinds(self) -> list[tuple[int, int]]:
         return Counter(trial.kind for trial in self.trials() if trial.kind is not None).most_common()
 
     def _next_round(self, fixed: int | None) -> list[Plan]:
-        done, workers = len(self.trials()), {None, *self._lab.place.workers()}
+        done, workers = len(self.trials()), {None, *self._scheduler.place.workers()}
         live = [setting for setting in self.settings if setting.plan.worker in workers]
         rounds = min((len(setting.trials) for setting in live), default=0)
         plans = [setting.plan for setting in live if len(setting.trials) == rounds]
-        self._lab.rng.shuffle(plans)
+        self._scheduler.rng.shuffle(plans)
         if fixed is not None:
             return plans[: max(fixed * len(self.settings) // self._per_setting - done, 0)]
         return [] if rounds and self._is_done(rounds) else plans
 
     def _is_done(self, rounds: int) -> bool:
-        hurried = self._lab.hurried
+        hurried = self._scheduler.hurried
         if not (kinds := self._kinds()):
             return hurried or rounds >= TRIALS_TO_LOOK
         if rounds >= (_MOST_ROUNDS_IN_A_HURRY if hurried else _MOST_ROUNDS):

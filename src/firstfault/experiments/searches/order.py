@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.inference.culprits import CulpritBelief
 from firstfault.experiments.inference.rates import Tally
-from firstfault.experiments.scheduler import Lab
+from firstfault.experiments.scheduler import Scheduler
 from firstfault.experiments.searches import rate
 from firstfault.experiments.trial import Failure, Plan, Trial, tally
 from firstfault.experiments.wording import rate_in_words
@@ -37,20 +37,20 @@ class Dependence:
 
 
 class Victim:
-    def __init__(self, lab: Lab, base: Plan, failure: Failure, ran: list[str]) -> None:
-        self._lab, self._base, self._failure = lab, base, failure
+    def __init__(self, scheduler: Scheduler, base: Plan, failure: Failure, ran: list[str]) -> None:
+        self._scheduler, self._base, self._failure = scheduler, base, failure
         self._name, self._earlier = ran[failure.position], list(dict.fromkeys(ran[: failure.position]))
 
     def search(self, title: str) -> None:
-        lab = self._lab
-        lab.begin(f"looking for what breaks {title}")
-        while not lab.stopped and not self._alone():
+        scheduler = self._scheduler
+        scheduler.begin(f"looking for what breaks {title}")
+        while not scheduler.stopped and not self._alone():
             self._run([[]])
-        while not lab.stopped and not any(map(self._failed, self._alone())) and (probe := self._next_probe()):
+        while not scheduler.stopped and not any(map(self._failed, self._alone())) and (probe := self._next_probe()):
             self._run([probe])
-        while not lab.stopped and not _is_sure(belief := self._belief()):
-            lab.estimate = lambda: counted(len(belief.suspects), "suspect") + " left"
-            self._run([belief.most_telling() for _ in range(lab.place.width)])
+        while not scheduler.stopped and not _is_sure(belief := self._belief()):
+            scheduler.estimate = lambda: counted(len(belief.suspects), "suspect") + " left"
+            self._run([belief.most_telling() for _ in range(scheduler.place.width)])
 
     def dependence(self) -> Dependence:
         belief, alone = self._belief(), self._alone()
@@ -69,14 +69,14 @@ class Victim:
         )
 
     def _run(self, befores: list[list[str]]) -> None:
-        self._lab.run([replace(self._base, order=[*before, self._name]) for before in befores])
+        self._scheduler.run([replace(self._base, order=[*before, self._name]) for before in befores])
 
     def _failed(self, trial: Trial) -> Failure | None:
         """Only in the way that is being traced: without a task that it needs, a victim fails in another."""
         return next((f for f in trial.failures if (f.item, f.kind) == (self._name, self._failure.kind)), None)
 
     def _trials(self) -> Iterator[tuple[Trial, list[str]]]:
-        for trial in self._lab.trials:
+        for trial in self._scheduler.trials:
             if not trial.inconclusive and replace(trial.plan, order=None) == self._base:
                 yield trial, trial.plan.order or trial.ran
 
@@ -118,29 +118,29 @@ class Victim:
         runs, earlier = self._single_runs(), set(self._earlier) - {self._name}
         failed = [before for trial, before in runs if self._failed(trial) and before <= earlier]
         passed = [before for trial, before in runs if not self._failed(trial)]
-        return CulpritBelief(self._earlier, failed or [earlier], passed, set(self._hint() or ()), self._lab.rng)
+        return CulpritBelief(self._earlier, failed or [earlier], passed, set(self._hint() or ()), self._scheduler.rng)
 
 
 class OrderSearch:
     """Takes the tests or tasks that fail one by one, from the earliest, until one turns out to depend on the order."""
 
-    def __init__(self, lab: Lab, base: Plan) -> None:
-        self._lab, self._base = lab, base
+    def __init__(self, scheduler: Scheduler, base: Plan) -> None:
+        self._scheduler, self._base = scheduler, base
         self._victims: dict[tuple[str, int], Victim] = {}
 
     def search(self, fixed: int | None, name_of: Callable[[str], str]) -> None:
-        lab = self._lab
-        lab.begin("running everything in its order")
-        while not lab.stopped:
-            lab.estimate = lambda: rate_in_words(tally(rate.trials_of(lab, self._base), None))
-            wanted = rate.trials_wanted(lab, self._base, fixed)
+        scheduler = self._scheduler
+        scheduler.begin("running everything in its order")
+        while not scheduler.stopped:
+            scheduler.estimate = lambda: rate_in_words(tally(rate.trials_of(scheduler, self._base), None))
+            wanted = rate.trials_wanted(scheduler, self._base, fixed)
             if not (fixed and wanted) and (new := self._new_victim()):
                 name, victim = new
                 victim.search(name_of(name))
                 if victim.dependence().after:
                     return
             elif wanted:
-                lab.run([self._base] * wanted)
+                scheduler.run([self._base] * wanted)
             else:
                 return
 
@@ -150,10 +150,10 @@ class OrderSearch:
         return sorted(found, key=lambda dependence: not dependence.after)
 
     def _new_victim(self) -> tuple[str, Victim] | None:
-        for trial in rate.trials_of(self._lab, self._base) if len(self._victims) < _MOST_VICTIMS else ():
+        for trial in rate.trials_of(self._scheduler, self._base) if len(self._victims) < _MOST_VICTIMS else ():
             for failure in trial.failures:
                 if failure.item and (key := (failure.item, failure.kind)) not in self._victims:
-                    self._victims[key] = Victim(self._lab, self._base, failure, trial.ran)
+                    self._victims[key] = Victim(self._scheduler, self._base, failure, trial.ran)
                     return failure.item, self._victims[key]
         return None
 

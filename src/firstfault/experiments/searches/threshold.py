@@ -10,7 +10,7 @@ from firstfault.experiments.inference.edge import Edge, EdgeBelief
 from firstfault.experiments.inference.multiples import Inquiry, inquire
 from firstfault.experiments.inference.rates import Tally
 from firstfault.experiments.parameters import Span
-from firstfault.experiments.scheduler import Lab
+from firstfault.experiments.scheduler import Scheduler
 from firstfault.experiments.searches.rate import TRIALS_TO_LOOK
 from firstfault.experiments.trial import Plan, Trial, commonest_kind, tally
 
@@ -35,8 +35,8 @@ class Crossing:
 
 
 class ThresholdSearch:
-    def __init__(self, lab: Lab, base: Plan, span: Span) -> None:
-        self._lab, self._base, self.span = lab, base, span
+    def __init__(self, scheduler: Scheduler, base: Plan, span: Span) -> None:
+        self._scheduler, self._base, self.span = scheduler, base, span
         self._by_step: dict[int, list[Trial]] = defaultdict(list)
         self._counted = 0
         self._first_failed_at: dict[int | None, int] = {}  # by kind
@@ -46,7 +46,7 @@ class ThresholdSearch:
     def search(self, fixed: int | None) -> None:
         """`fixed` is how many times each end is tried for a first failure."""
         span = self.span
-        self._lab.begin(f"searching {span.name} from {span.text(span.low)} to {span.text(span.high)}")
+        self._scheduler.begin(f"searching {span.name} from {span.text(span.low)} to {span.text(span.high)}")
         self._explore(fixed)
         self.crossings(running=True)
 
@@ -70,12 +70,12 @@ class ThresholdSearch:
         return replace(self._base, values={**self._base.values, self.span.name: self.span.text(step)})
 
     def by_step(self) -> dict[int, list[Trial]]:
-        for trial in self._lab.trials[self._counted :]:
+        for trial in self._scheduler.trials[self._counted :]:
             value = trial.plan.values.get(self.span.name)
             if value is not None and not trial.lost and trial.plan == self.plan(self.span.step(value)):
                 self._by_step[self.span.step(value)].append(trial)
                 self._first_failed_at.setdefault(trial.kind, self.span.step(value))
-        self._counted = len(self._lab.trials)
+        self._counted = len(self._scheduler.trials)
         return dict(self._by_step)
 
     def trials(self, low: int, high: int) -> list[Trial]:
@@ -97,22 +97,26 @@ class ThresholdSearch:
         return inquire(seen, self.span.low, self.span.high, self._first_failed_at[kind])
 
     def _try_multiples(self, kind: int) -> None:
-        while (step := self._inquiry(kind).to_try) is not None and not (self._lab.stopped or self._is_hopeless(step)):
-            self._lab.run([self.plan(step)])
+        while (step := self._inquiry(kind).to_try) is not None and not (
+            self._scheduler.stopped or self._is_hopeless(step)
+        ):
+            self._scheduler.run([self.plan(step)])
 
     def _explore(self, fixed: int | None) -> None:
-        lab, span = self._lab, self.span
-        lab.estimate = lambda: "no failure yet"
-        while not lab.stopped:
+        scheduler, span = self._scheduler, self.span
+        scheduler.estimate = lambda: "no failure yet"
+        while not scheduler.stopped:
             trials = self.trials(span.low, span.high)
-            enough = len(trials) >= 3 * (fixed or TRIALS_TO_LOOK) or (not fixed and lab.hurried and len(trials) > 2)
+            enough = len(trials) >= 3 * (fixed or TRIALS_TO_LOOK) or (
+                not fixed and scheduler.hurried and len(trials) > 2
+            )
             if enough or commonest_kind(trials) is not None:
                 return
-            turns = range(len(trials), len(trials) + lab.place.width)
-            lab.run([self.plan((span.high, span.low, self._anywhere())[turn % 3]) for turn in turns])
+            turns = range(len(trials), len(trials) + scheduler.place.width)
+            scheduler.run([self.plan((span.high, span.low, self._anywhere())[turn % 3]) for turn in turns])
 
     def _anywhere(self) -> int:
-        span, rng = self.span, self._lab.rng
+        span, rng = self.span, self._scheduler.rng
         by_magnitude = span.low + int(math.expm1(rng.random() * math.log1p(span.high - span.low)))
         return rng.choice([min(by_magnitude, span.high), rng.randint(span.low, span.high)])
 
@@ -143,10 +147,10 @@ class ThresholdSearch:
         def ends() -> list[Tally]:
             return [tally(self.trials(end, end), kind) for end in (high, low)]
 
-        while running and not self._lab.stopped and not any(end.failures for end in ends()):
+        while running and not self._scheduler.stopped and not any(end.failures for end in ends()):
             if not (steps := [end for end in (high, low) if len(self.trials(end, end)) < _TRIES_AT_EACH_END]):
                 break
-            self._lab.run([self.plan(step) for step in steps])
+            self._scheduler.run([self.plan(step) for step in steps])
         ranges = [(low, high)]
         if not any(end.failures for end in ends()):
             inside = next(trial for trial in self.trials(low, high) if trial.kind == kind)
@@ -193,11 +197,11 @@ class ThresholdSearch:
         return EdgeBelief(low, high, self.tallies(kind))
 
     def _narrow(self, kind: int, low: int, high: int) -> None:
-        lab, size = self._lab, self.spared(kind)
-        lab.estimate = lambda: self._estimate(self._belief(kind, low, high))
-        while not lab.stopped and len(self.trials(low, high)) < _MOST_TRIALS:
+        scheduler, size = self._scheduler, self.spared(kind)
+        scheduler.estimate = lambda: self._estimate(self._belief(kind, low, high))
+        while not scheduler.stopped and len(self.trials(low, high)) < _MOST_TRIALS:
             belief = self._belief(kind, low, high)
-            edge = self._bracket(belief, kind, _DOUBT_IN_A_HURRY if lab.hurried else _DOUBT)
+            edge = self._bracket(belief, kind, _DOUBT_IN_A_HURRY if scheduler.hurried else _DOUBT)
             if belief.no_edge > 1 - _DOUBT_OF_NO_EDGE or (edge and self._is_refuted(kind, edge, low, high)):
                 return
             if edge and edge.exact:
@@ -205,10 +209,10 @@ class ThresholdSearch:
                 steps = self._audit(edge, low, high) or [step for step in doubtful if step is not None][:1]
             else:
                 telling = (step for step in belief.most_telling() if not size or step % size)
-                steps = [step for step in telling if not self._is_hopeless(step)][: lab.place.width]
+                steps = [step for step in telling if not self._is_hopeless(step)][: scheduler.place.width]
             if not steps:
                 return
-            lab.run([self.plan(step) for step in steps])
+            scheduler.run([self.plan(step) for step in steps])
 
     def _audit(self, edge: Edge, low: int, high: int) -> list[int]:
         """Untried values on the good side. The search trusts repeated passes of one value, which may just be immune."""

@@ -6,7 +6,7 @@ import platform
 from pathlib import PurePath
 
 from firstfault.model.fault import Listing, Location
-from firstfault.platforms.pytorch.inside.base.record import Kind, Line, Site, Values
+from firstfault.platforms.pytorch.inside.base.record import Line, Site, ValueKind, Values
 from firstfault.runfolder.folder import SavedRun
 
 _LONGEST_TEXT = 200
@@ -53,8 +53,8 @@ def operator_at(site: Site) -> str:
     return site.operator + within(site.module) + (f" at {short(line)}" if line else "")
 
 
-def kind_words(kind: Kind) -> str:
-    return "a wrong finite value" if kind is Kind.FINITE else kind.value
+def kind_words(kind: ValueKind) -> str:
+    return "a wrong finite value" if kind is ValueKind.FINITE else kind.value
 
 
 def table(rows: list[Values]) -> list[str]:

@@ -13,7 +13,7 @@ from firstfault.workflows.analysis.attempts import choose_attempt
 from firstfault.workflows.analysis.next_steps import RERUNS, arming_steps, seconds_to_fault
 
 
-class Origin:
+class SourceRun:
     def __init__(self, path: Path) -> None:
         if not (chosen := choose_attempt([path])):
             raise InputError(f"{path} is not a saved run", fix="give --from the folder that `firstfault run` named")

@@ -11,13 +11,13 @@ from firstfault.experiments.findings import blame, conclude
 from firstfault.experiments.findings.joining import Look, join
 from firstfault.experiments.inference.rates import trials_to_see
 from firstfault.experiments.isolation.protection import Protection
-from firstfault.experiments.on_trial_end import Filing
+from firstfault.experiments.on_trial_end import OnTrialEnd
 from firstfault.experiments.record import Record
-from firstfault.experiments.running.places import Place, ThisMachine
+from firstfault.experiments.running.places import ThisMachine, TrialHost
 from firstfault.experiments.running.runner import Readers, Runner
 from firstfault.experiments.running.stdin import Stdin
-from firstfault.experiments.scheduler import DEFAULT_BUDGET_SECONDS, Lab, Stop
-from firstfault.experiments.strategy import Study
+from firstfault.experiments.scheduler import DEFAULT_BUDGET_SECONDS, Scheduler, Stop
+from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Plan, tally
 from firstfault.hardware.evidence import Evidence
 from firstfault.model.cause import Cause
@@ -47,29 +47,29 @@ class Diagnosis:
         with ExitStack() as resources:
             place = resources.enter_context(closing(self._place(resources)))
             self._devices = DeviceWatch(place, take_reading, _known_answers)
-            lab = Lab(
+            scheduler = Scheduler(
                 place,
                 trials=trials,
-                file=Filing(self._record, trials, explain_output, self._devices),
+                file=OnTrialEnd(self._record, trials, explain_output, self._devices),
                 progress=self._progress,
                 deadline=self._deadline,
                 timeout=self._effort.timeout,
             )
-            self._study = Study(lab, self._design)
+            self._strategy = Strategy(scheduler, self._design)
             doing = f"going on from {counted(len(trials), 'trial')}" if trials else "saving the work"
             self._progress.say(f"{doing} in {self._record.path}")
             for name in self._design.variables({parameter.name: "" for parameter in self._design.parameters}):
                 self._progress.say(f"the command has no {{{name}}}, so {name} is set in its environment")
             try:
-                self._work(lab)
+                self._work(scheduler)
                 self._devices.settle()
             except KeyboardInterrupt:
-                lab.stopped = Stop.INTERRUPTED
+                scheduler.stopped = Stop.INTERRUPTED
             finally:
                 self._progress.clear()
-            return self._verdict(lab)
+            return self._verdict(scheduler)
 
-    def _place(self, resources: ExitStack) -> Place:
+    def _place(self, resources: ExitStack) -> TrialHost:
         readers = Readers(partial(compare_results, self._design.rtol, self._design.atol), needs_the_recorder)
         writable = self._effort.writable or []
         if self._effort.cluster is None:
@@ -79,50 +79,55 @@ class Diagnosis:
 
         return Cluster(self._effort.cluster, self._design, readers, writable, self._stdin.whole())
 
-    def _work(self, lab: Lab) -> None:
+    def _work(self, scheduler: Scheduler) -> None:
         if self._effort.cluster is not None:
-            self._study.run(self._effort.trials)
+            self._strategy.run(self._effort.trials)
         elif self._design.vary or self._design.has_order or (self._design.reset and self._effort.trials != 0):
-            self._search_then_look(lab)
+            self._search_then_look(scheduler)
         else:
-            self._look_then_count(lab)
+            self._look_then_count(scheduler)
 
-    def _look_then_count(self, lab: Lab) -> None:
+    def _look_then_count(self, scheduler: Scheduler) -> None:
         look = self._take_look(Plan(), _SHARE_OF_A_FIRST_LOOK)
         if look.verdict.exit_status == 0:
-            lab.expect(look.seconds)
+            scheduler.expect(look.seconds)
         faulted = look.located and look.located.cause in DEVICE_FAULTS and not look.is_silent
         if faulted and self._effort.trials != 0 and not self._devices.note_fault():
-            lab.stopped = Stop.DEVICE
+            scheduler.stopped = Stop.DEVICE
         if look.located and not self._design.reference:
-            lab.patience = _PATIENCE_ONCE_LOCATED
-        self._study = Study(lab, self._design, watched=look.is_silent and not self._design.reference)
-        self._study.run(self._effort.trials)
-        if look.used_device and not look.verdict.fault and not lab.stopped and (chances := self._chances_needed()) > 1:
+            scheduler.patience = _PATIENCE_ONCE_LOCATED
+        self._strategy = Strategy(scheduler, self._design, watched=look.is_silent and not self._design.reference)
+        self._strategy.run(self._effort.trials)
+        if (
+            look.used_device
+            and not look.verdict.fault
+            and not scheduler.stopped
+            and (chances := self._chances_needed()) > 1
+        ):
             again = self._take_look(Plan(), 1, chances, again=True)
             self._look = again if again.located else look
 
-    def _search_then_look(self, lab: Lab) -> None:
+    def _search_then_look(self, scheduler: Scheduler) -> None:
         """The look is at the setting that fails. If none does, it may yet find a fault that the program never sees."""
-        self._study.run(self._effort.trials)
-        if lab.stopped or all(trial.inconclusive for trial in lab.trials):
+        self._strategy.run(self._effort.trials)
+        if scheduler.stopped or all(trial.inconclusive for trial in scheduler.trials):
             return
-        failed = self._study.leading_failure() is not None
-        look = self._take_look(self._study.plan, 1, self._chances_needed())
+        failed = self._strategy.leading_failure() is not None
+        look = self._take_look(self._strategy.plan, 1, self._chances_needed())
         if look.is_silent and not failed:
             self._progress.say("the program does not notice that fault, so the trials run again, with guards")
-            self._study = Study(lab, self._design, watched=True)
-            self._study.run(self._effort.trials)
+            self._strategy = Strategy(scheduler, self._design, watched=True)
+            self._strategy.run(self._effort.trials)
 
     def _chances_needed(self) -> int:
         """How many runs to watch for a crash that comes and goes, which only a watched run can place."""
-        failure = self._study.leading_failure()
+        failure = self._strategy.leading_failure()
         told = failure.verdict.fault if failure and failure.verdict else None
         if not failure or not (
             (failure.status or 0) < 0 or (told and told.cause in (*DEVICE_FAULTS, Cause.HOST_CRASH))
         ):
             return 1
-        seen = tally((trial for trial in self._study.trials if trial.plan == self._study.plan), failure.kind)
+        seen = tally((trial for trial in self._strategy.trials if trial.plan == self._strategy.plan), failure.kind)
         return trials_to_see((seen.failures + 1) / (seen.trials + 2))
 
     def _take_look(self, plan: Plan, share: float, chances: int = 1, *, again: bool = False) -> Look:
@@ -143,9 +148,9 @@ class Diagnosis:
         self._devices.device_in_use = look.used_device
         return look
 
-    def _verdict(self, lab: Lab) -> Verdict:
-        verdict = conclude(self._study, self._record.path, self._limits())
-        if self._look and self._effort.trials == 0 and not lab.trials:
+    def _verdict(self, scheduler: Scheduler) -> Verdict:
+        verdict = conclude(self._strategy, self._record.path, self._limits())
+        if self._look and self._effort.trials == 0 and not scheduler.trials:
             verdict = self._look.verdict
         elif self._look:
             verdict = join(
@@ -153,18 +158,18 @@ class Diagnosis:
             )
         self._add_device_checks(verdict)
         with suppress(KeyboardInterrupt):  # the verdict stands without it
-            self._add_blame(verdict, may_test=not lab.stopped and self._effort.trials != 0)
+            self._add_blame(verdict, may_test=not scheduler.stopped and self._effort.trials != 0)
         if self._effort.cluster is not None:
             verdict.not_checked.append("the launches, which only a diagnosis on the worker's own machine watches")
-        if lab.stopped in (Stop.BUDGET, Stop.INTERRUPTED, Stop.NO_WORKER):
+        if scheduler.stopped in (Stop.BUDGET, Stop.INTERRUPTED, Stop.NO_WORKER):
             command = shlex.join(["firstfault", "diagnose", "--resume", str(self._record.path)])
-            verdict.next_steps.insert(0, Step(f"The work ended early: {lab.stopped}. To go on with it:", command))
+            verdict.next_steps.insert(0, Step(f"The work ended early: {scheduler.stopped}. To go on with it:", command))
         verdict.run_folder = str(self._record.path)
         return verdict
 
     def _limits(self) -> dict[int, str]:
         """Of the devices, by their values, if there is a threshold that may be one."""
-        search = self._study.threshold
+        search = self._strategy.threshold
         if not (search and self._look and self._look.used_device and search.crossings()):
             return {}
         from firstfault.workflows.devices.inventory import inventory
@@ -185,7 +190,7 @@ class Diagnosis:
     def _add_blame(self, verdict: Verdict, *, may_test: bool) -> None:
         if not verdict.fault or not blame.is_in_question(verdict):
             return
-        worker, look = self._study.suspect_worker, self._look
+        worker, look = self._strategy.suspect_worker, self._look
         # A program that the recorder cannot get into still prints its device's errors.
         if worker is not None or (look and look.used_device) or verdict.fault.cause in DEVICE_FAULTS:
             if test := may_test and not any(blame.signs_of_software(verdict)):

@@ -16,7 +16,7 @@ from firstfault.runfolder.settings import Arming, Settings
 from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.environment import unwatched_environment, watched_environment
 from firstfault.watch.mirror import Mirror
-from firstfault.watch.periodic import Chores, OnNews
+from firstfault.watch.periodic import OnChange, PeriodicTasks
 from firstfault.watch.program import BeforeExec, Program, Stdin
 from firstfault.watch.retention import remove_expired
 from firstfault.watch.signals import signal_number
@@ -34,7 +34,7 @@ def watch(
     stdin: Stdin = None,
     before_exec: BeforeExec = None,
     on_start: Callable[[SavedRun], object] = lambda _run: None,
-    on_news: OnNews | None = None,
+    on_change: OnChange | None = None,
     member: Member | None = None,
 ) -> SavedRun:
     """Record one run in `folder`, which must be new or empty, or in the default place.
@@ -49,23 +49,23 @@ def watch(
     run = create_run(list(command), settings, None if member else folder, member)
     if run.default_name:
         remove_expired(run.path.parent)
-    kernel_log, mirror, chores = KernelLog(run), None, None
+    kernel_log, mirror, tasks = KernelLog(run), None, None
 
     def started() -> None:
-        assert chores
-        chores.start()
+        assert tasks
+        tasks.start()
         on_start(run)
 
     try:
         mirror = Mirror(run, folder) if member and folder else None
-        chores = Chores(run, kernel_log, mirror, on_news)
+        tasks = PeriodicTasks(run, kernel_log, mirror, on_change)
         base = unwatched_environment()
         environment = watched_environment(run, base, _arm(run, base))
         program = Program(run, Transcript(run.path, _trouble_in), silent=silent, before_exec=before_exec)
         program.run(environment, stdin, timeout, started)
     finally:
-        if chores:
-            chores.stop()
+        if tasks:
+            tasks.stop()
         kernel_log.close()
         if run.pid is not None:
             _save(run, mirror)

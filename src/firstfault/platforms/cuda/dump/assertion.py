@@ -5,7 +5,7 @@ import re
 from firstfault.model.fault import Location
 from firstfault.platforms.cuda.dump.arithmetic import Unknown
 from firstfault.platforms.cuda.dump.core import Lane, Warp
-from firstfault.platforms.cuda.dump.place import ADD_LINES, Place
+from firstfault.platforms.cuda.dump.place import ADD_LINES, CodeAddress
 from firstfault.platforms.cuda.dump.result import DumpDiagnosis
 from firstfault.platforms.cuda.dump.values import Moment, Values
 
@@ -14,7 +14,7 @@ _SOURCE_NAME = re.compile(r"\.(cu|cuh|h|hpp|cpp|cc|inl|py)$")
 _LONGEST_MESSAGE = 160
 
 
-def explain_assertion(diagnosis: DumpDiagnosis, place: Place, warp: Warp, lane: Lane) -> None:
+def explain_assertion(diagnosis: DumpDiagnosis, place: CodeAddress, warp: Warp, lane: Lane) -> None:
     fault, call = diagnosis.event.fault, place.instruction
     fault.thread = lane.thread
     if not (place.flow and place.function and call and call.opcode == "CALL"):

@@ -9,8 +9,8 @@ from firstfault.platforms.cuda.dump import exceptions
 from firstfault.platforms.cuda.dump.access import Access, Addresses, access_of, lane_addresses
 from firstfault.platforms.cuda.dump.arguments import declared_types, looks_like_address
 from firstfault.platforms.cuda.dump.core import Grid, Warp
-from firstfault.platforms.cuda.dump.place import Place
-from firstfault.platforms.cuda.dump.pointers import Origin, origin_of
+from firstfault.platforms.cuda.dump.place import CodeAddress
+from firstfault.platforms.cuda.dump.pointers import PointerSource, origin_of
 from firstfault.platforms.cuda.dump.result import DumpDiagnosis, IsValid, LaneAddress, Space
 
 _VERBS = {"read": "read", "write": "wrote", "atomic": "did an atomic update"}
@@ -29,7 +29,7 @@ class _Pointer:
 
 
 def explain_access(
-    diagnosis: DumpDiagnosis, place: Place, code: int, warp: Warp | None, is_valid: IsValid | None
+    diagnosis: DumpDiagnosis, place: CodeAddress, code: int, warp: Warp | None, is_valid: IsValid | None
 ) -> None:
     flow, instruction, function = place.flow, place.instruction, place.function
     access = instruction and access_of(instruction, out_of_range=code == exceptions.OUT_OF_RANGE)
@@ -80,7 +80,7 @@ def _word(parameters: bytes, offset: int) -> int:
     return int.from_bytes(parameters[offset : offset + 8], "little")
 
 
-def _pointer_parameters(origin: Origin, grid: Grid, diagnosis: DumpDiagnosis) -> list[int]:
+def _pointer_parameters(origin: PointerSource, grid: Grid, diagnosis: DumpDiagnosis) -> list[int]:
     """A 64-bit count of bytes is added to an address just as a pointer is, so types and values must decide."""
     offsets = sorted(offset - grid.parameter_base for offset in origin.offsets)
     offsets = [offset for offset in offsets if 0 <= offset <= len(grid.parameters) - 8]

@@ -8,7 +8,7 @@ import numpy as np
 from firstfault.model.fault import Dim3
 from firstfault.platforms.cuda.dump.cubin import Cubin, Function
 from firstfault.platforms.cuda.dump.elf import STRINGS, Bytes, Elf, Indices, Malformed, string_at
-from firstfault.platforms.cuda.dump.rows import Kind, Table, UnknownLayout
+from firstfault.platforms.cuda.dump.rows import DumpTable, Section, UnknownLayout
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,14 @@ class Warp:
 class Core:
     def __init__(self, elf: Elf) -> None:
         self.elf = elf
-        self.devices, self.grids, self.sms = (Table(elf, kind) for kind in (Kind.DEVICES, Kind.GRIDS, Kind.SMS))
+        self.devices, self.grids, self.sms = (
+            DumpTable(elf, kind) for kind in (Section.DEVICES, Section.GRIDS, Section.SMS)
+        )
         if not len(self.devices):
             raise UnknownLayout("it has no table of devices")
-        self.blocks, self.warps, self.lanes = (Table(elf, kind) for kind in (Kind.BLOCKS, Kind.WARPS, Kind.LANES))
+        self.blocks, self.warps, self.lanes = (
+            DumpTable(elf, kind) for kind in (Section.BLOCKS, Section.WARPS, Section.LANES)
+        )
         self.device_of_grid = self.grids.parents(self.devices)
         self.device_of_sm = self.sms.parents(self.devices)
         self.sm_of_block = self.blocks.parents(self.sms)
@@ -72,7 +76,7 @@ class Core:
 
     @property
     def time(self) -> int | None:
-        metadata = Table(self.elf, Kind.METADATA)
+        metadata = DumpTable(self.elf, Section.METADATA)
         return (metadata.value(0, "time") or None) if len(metadata) else None
 
     def string(self, offset: int) -> str | None:
@@ -96,7 +100,7 @@ class Core:
         return np.array([rows.get(key, -1) for key in wanted], np.intp)
 
     def grid(self, row: int) -> Grid:
-        grids, contexts = self.grids, Table(self.elf, Kind.CONTEXTS)
+        grids, contexts = self.grids, DumpTable(self.elf, Section.CONTEXTS)
         context = np.flatnonzero(contexts.column("id") == grids.value(row, "context"))[:1]
         return Grid(
             id=grids.value(row, "id"),
@@ -108,7 +112,7 @@ class Core:
             block_size=grids.triple(row, "block_size"),
             in_clusters=max(grids.triple(row, "cluster_size")) > 1,
             parameter_base=grids.value(row, "parameter_base"),
-            parameters=self._attached(grids, row, Kind.PARAMETERS).tobytes(),
+            parameters=self._attached(grids, row, Section.PARAMETERS).tobytes(),
             shared_window=int(contexts.column("shared_window", context).sum()),
             local_window=int(contexts.column("local_window", context).sum()),
         )
@@ -117,8 +121,8 @@ class Core:
         block = int(self.block_of_warp[row])
         grid = int(self.grid_of_block[block])
         uniform = {
-            "UR": self._words(self.warps, row, Kind.UNIFORM_REGISTERS),
-            "UP": self._words(self.warps, row, Kind.UNIFORM_PREDICATES),
+            "UR": self._words(self.warps, row, Section.UNIFORM_REGISTERS),
+            "UP": self._words(self.warps, row, Section.UNIFORM_PREDICATES),
         }
         active = self.warps.value(row, "active_lanes")
         return Warp(
@@ -132,8 +136,8 @@ class Core:
 
     def _lane(self, row: int, active_lanes: int, uniform: dict[str, list[int]]) -> Lane:
         lanes = self.lanes
-        own = {"R": self._words(lanes, row, Kind.REGISTERS), "P": self._words(lanes, row, Kind.PREDICATES)}
-        calls = Table(self.elf, Kind.CALL_STACK, self._sections_of(lanes, row, Kind.CALL_STACK))
+        own = {"R": self._words(lanes, row, Section.REGISTERS), "P": self._words(lanes, row, Section.PREDICATES)}
+        calls = DumpTable(self.elf, Section.CALL_STACK, self._sections_of(lanes, row, Section.CALL_STACK))
         return Lane(
             thread=lanes.triple(row, "thread"),
             pc=lanes.value(row, "pc"),
@@ -145,10 +149,10 @@ class Core:
 
     def function_at(self, address: int, grid: Grid | None) -> Function | None:
         """Looks in the grid's own module first, which nearly always spares opening the hundreds of others."""
-        modules = Table(self.elf, Kind.MODULES)
+        modules = DumpTable(self.elf, Section.MODULES)
         own = np.flatnonzero(modules.column("handle") == grid.module) if grid else np.zeros(0, np.intp)
-        likely = [image for row in own for image in self._sections_of(modules, int(row), Kind.IMAGE)]
-        for image in map(int, [*likely, *self.elf.of_type(Kind.IMAGE)]):
+        likely = [image for row in own for image in self._sections_of(modules, int(row), Section.IMAGE)]
+        for image in map(int, [*likely, *self.elf.of_type(Section.IMAGE)]):
             try:
                 if image not in self._cubins:
                     self._cubins[image] = Cubin(self.elf.content(image))
@@ -158,7 +162,7 @@ class Core:
                 self._cubins[image] = None
         return None
 
-    def _sections_of(self, table: Table, row: int, kind: Kind) -> Indices:
+    def _sections_of(self, table: DumpTable, row: int, kind: Section) -> Indices:
         section, row_in_section = table.place(row)
         if section not in self._children:
             self._children[section] = np.flatnonzero(self._links == section)
@@ -167,11 +171,11 @@ class Core:
         found: Indices = children[matching]
         return found
 
-    def _attached(self, table: Table, row: int, kind: Kind) -> Bytes:
+    def _attached(self, table: DumpTable, row: int, kind: Section) -> Bytes:
         sections = self._sections_of(table, row, kind)
         return self.elf.content(int(sections[0])) if len(sections) else np.zeros(0, np.uint8)
 
-    def _words(self, table: Table, row: int, kind: Kind) -> list[int]:
+    def _words(self, table: DumpTable, row: int, kind: Section) -> list[int]:
         content = self._attached(table, row, kind)
         words: list[int] = np.frombuffer(content.data, "<u4", len(content) // 4).tolist()
         return words

@@ -10,7 +10,7 @@ from firstfault.platforms.cuda.dump.assertion import explain_assertion
 from firstfault.platforms.cuda.dump.bad_access import explain_access
 from firstfault.platforms.cuda.dump.core import Core, Warp
 from firstfault.platforms.cuda.dump.elf import Indices
-from firstfault.platforms.cuda.dump.place import Place
+from firstfault.platforms.cuda.dump.place import CodeAddress
 from firstfault.platforms.cuda.dump.result import DumpDiagnosis, IsValid
 from firstfault.platforms.cuda.dump.sass import INSTRUCTION_SIZE
 
@@ -43,7 +43,7 @@ def _at_trap(core: Core, rows: Indices) -> DumpDiagnosis:
     warp = core.warp(_lowest(core, rows))
     lane = next((lane for lane in warp.lanes if lane.active), None)
     pc = max(lane.pc - INSTRUCTION_SIZE, 0) if lane else None
-    place = Place(core, warp.device, warp.grid, pc, lane.return_addresses if lane else [])
+    place = CodeAddress(core, warp.device, warp.grid, pc, lane.return_addresses if lane else [])
     diagnosis = place.diagnosis(Cause.DEVICE_ASSERT, _TRAPPED)
     diagnosis.event.fault.block, diagnosis.event.fault.thread = warp.block, lane.thread if lane else None
     if len(rows) > 1:
@@ -59,7 +59,7 @@ def _in_warps(core: Core, rows: Indices, is_valid: IsValid | None) -> DumpDiagno
     pc = warp.error_pc
     if code == exceptions.ASSERT and lanes:
         pc = max(lanes[0].pc - INSTRUCTION_SIZE, 0)  # the lane is shown as about to return from its call to the driver
-    place = Place(core, warp.device, warp.grid, pc, lanes[0].return_addresses if lanes else [])
+    place = CodeAddress(core, warp.device, warp.grid, pc, lanes[0].return_addresses if lanes else [])
     diagnosis = _diagnosis(place, code, sm, warp, is_valid)
     fault, evidence = diagnosis.event.fault, diagnosis.event.evidence
     if code != exceptions.DEVICE_WIDE or pc is not None:
@@ -82,10 +82,10 @@ def _after_exit(core: Core, sm: int, is_valid: IsValid | None) -> DumpDiagnosis:
     device = core.device(device_row)
     pc = core.sms.value(sm, "error_pc") if core.sms.value(sm, "has_error_pc") else None
     grids = [core.grid(int(row)) for row in np.flatnonzero(core.device_of_grid == device_row)]
-    grids = [grid for grid in grids if not Place(core, device, grid, grid.entry).is_recorders]
-    if kernel := Place(core, device, None, pc).kernel:
+    grids = [grid for grid in grids if not CodeAddress(core, device, grid, grid.entry).is_recorders]
+    if kernel := CodeAddress(core, device, None, pc).kernel:
         grids = [grid for grid in grids if grid.entry == kernel.start]
-    place = Place(core, device, grids[0] if len(grids) == 1 else None, pc)
+    place = CodeAddress(core, device, grids[0] if len(grids) == 1 else None, pc)
     diagnosis = _diagnosis(place, core.sms.value(sm, "exception"), sm, None, is_valid)
     evidence = diagnosis.event.evidence
     evidence.append(Note("the faulting warp had exited before the dump, so its block and thread are lost", "thread"))
@@ -94,7 +94,7 @@ def _after_exit(core: Core, sm: int, is_valid: IsValid | None) -> DumpDiagnosis:
     return diagnosis
 
 
-def _diagnosis(place: Place, code: int, sm: int, warp: Warp | None, is_valid: IsValid | None) -> DumpDiagnosis:
+def _diagnosis(place: CodeAddress, code: int, sm: int, warp: Warp | None, is_valid: IsValid | None) -> DumpDiagnosis:
     meaning = exceptions.meaning(code)
     diagnosis = place.diagnosis(meaning.cause, meaning.deed)
     event = diagnosis.event

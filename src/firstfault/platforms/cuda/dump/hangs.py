@@ -10,7 +10,7 @@ from firstfault.model.fault import Note
 from firstfault.model.wording import counted, triple
 from firstfault.platforms.cuda.dump.core import Core
 from firstfault.platforms.cuda.dump.elf import Indices
-from firstfault.platforms.cuda.dump.place import Place
+from firstfault.platforms.cuda.dump.place import CodeAddress
 from firstfault.platforms.cuda.dump.result import DumpDiagnosis
 from firstfault.platforms.cuda.dump.sass import INSTRUCTION_SIZE
 from firstfault.platforms.cuda.dump.sources import users_frame
@@ -24,7 +24,7 @@ _MOST_KERNELS = 4
 class _Running:
     """One grid that still has threads."""
 
-    start: Place
+    start: CodeAddress
     lanes: Indices
     blocks_left: int
     blocks: int
@@ -68,7 +68,7 @@ def _running_grids(core: Core) -> list[_Running]:
     running = []
     for row in np.unique(grid_of_lane[grid_of_lane >= 0]).tolist():
         lanes, grid = np.flatnonzero(grid_of_lane == row), core.grid(row)
-        start = Place(core, core.device(int(core.device_of_grid[row])), grid, grid.entry)
+        start = CodeAddress(core, core.device(int(core.device_of_grid[row])), grid, grid.entry)
         running.append(_Running(start, lanes, len(np.unique(block_of_lane[lanes])), prod(grid.size)))
     return running
 
@@ -81,7 +81,7 @@ def _stops(core: Core, running: _Running) -> dict[int, Indices]:
     return dict(zip(addresses.tolist(), np.split(running.lanes[order], firsts[1:]), strict=True))
 
 
-def _is_waiting(start: Place, pc: int) -> bool:
+def _is_waiting(start: CodeAddress, pc: int) -> bool:
     """A waiting thread is shown at the instruction after its barrier."""
     if not (start.flow and start.function):
         return False
@@ -89,11 +89,11 @@ def _is_waiting(start: Place, pc: int) -> bool:
     return before is not None and before.opcode in _WAITS
 
 
-def _at(start: Place, pc: int, callers: list[int], *, waiting: bool) -> Place:
-    return Place(start.core, start.device, start.grid, pc - INSTRUCTION_SIZE * waiting, callers)
+def _at(start: CodeAddress, pc: int, callers: list[int], *, waiting: bool) -> CodeAddress:
+    return CodeAddress(start.core, start.device, start.grid, pc - INSTRUCTION_SIZE * waiting, callers)
 
 
-def _places(start: Place, stops: dict[int, Indices], waiting: set[int]) -> list[str]:
+def _places(start: CodeAddress, stops: dict[int, Indices], waiting: set[int]) -> list[str]:
     threads: dict[str, int] = {}
     for pc in sorted(stops, key=lambda pc: -len(stops[pc]))[:64]:
         place = _at(start, pc, [], waiting=pc in waiting)

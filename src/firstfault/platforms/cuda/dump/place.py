@@ -28,7 +28,7 @@ ADD_LINES = Step(
 
 
 @dataclass
-class Place:
+class CodeAddress:
     core: Core
     device: Device
     grid: Grid | None

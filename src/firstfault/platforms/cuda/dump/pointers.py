@@ -18,20 +18,20 @@ _DEEPEST = 150
 
 
 @dataclass(frozen=True)
-class Origin:
+class PointerSource:
     offsets: frozenset[int] = frozenset()  # in bank 0, of the 64-bit values that were added in
     opaque: bool = False  # something else was added in too, which may have been the pointer
 
 
-_OPAQUE = Origin(opaque=True)
+_OPAQUE = PointerSource(opaque=True)
 
 
-def origin_of(flow: Flow, at: int, access: Access) -> Origin:
+def origin_of(flow: Flow, at: int, access: Access) -> PointerSource:
     if not access.is_wide:
-        return Origin()
+        return PointerSource()
     search = _Search(flow)
     pairs = [term for term in access.terms if access.is_pair(term) or term.startswith("UR")]
-    return _sum([search.operand(term, 1, at, 0) for term in pairs]) or Origin()
+    return _sum([search.operand(term, 1, at, 0) for term in pairs]) or PointerSource()
 
 
 class _Search:
@@ -39,20 +39,20 @@ class _Search:
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._found: dict[tuple[int, str], Origin | None] = {}
+        self._found: dict[tuple[int, str], PointerSource | None] = {}
 
-    def operand(self, operand: str, which: int, at: int, depth: int) -> Origin | None:
+    def operand(self, operand: str, which: int, at: int, depth: int) -> PointerSource | None:
         if constant := CONSTANT.fullmatch(operand):
             if constant[1] != "0x0" or not constant[2].startswith("0x"):
                 return _OPAQUE
             upper_half = int(constant[2], 16) + 4 * which
-            return Origin(frozenset([upper_half - 4])) if upper_half % 8 == 4 else Origin()
+            return PointerSource(frozenset([upper_half - 4])) if upper_half % 8 == 4 else PointerSource()
         name = (registers(operand, which + 1) or ["RZ"])[-1]
         if name.endswith("Z"):
-            return Origin()
+            return PointerSource()
         return _either([self._definition(step, name, depth + 1) for step in sorted(self._flow.definitions(name, at))])
 
-    def _definition(self, at: int, name: str, depth: int) -> Origin | None:
+    def _definition(self, at: int, name: str, depth: int) -> PointerSource | None:
         if at == ENTRY or depth > _DEEPEST:
             return _OPAQUE
         if (at, name) not in self._found:
@@ -60,7 +60,7 @@ class _Search:
             self._found[at, name] = self._instruction(self._flow.code[at], name, depth)
         return self._found[at, name]
 
-    def _instruction(self, instruction: Instruction, name: str, depth: int) -> Origin | None:
+    def _instruction(self, instruction: Instruction, name: str, depth: int) -> PointerSource | None:
         results = [
             each for operand in instruction.operands[: instruction.result_count] for each in registers(operand, 4)
         ]
@@ -68,7 +68,7 @@ class _Search:
             return _OPAQUE
         terms = _added_terms(instruction)
         if terms is None:
-            return Origin() if family(instruction) in _INDEX_ARITHMETIC else _OPAQUE
+            return PointerSource() if family(instruction) in _INDEX_ARITHMETIC else _OPAQUE
         origins = [self.operand(term, results.index(name), instruction.offset, depth) for term in terms]
         return _either(origins) if family(instruction) == "SEL" else _sum(origins)
 
@@ -88,15 +88,17 @@ def _added_terms(instruction: Instruction) -> list[str] | None:
     return None
 
 
-def _sum(origins: list[Origin | None]) -> Origin | None:
+def _sum(origins: list[PointerSource | None]) -> PointerSource | None:
     """What is added to a carried value is its stride, whatever it came from."""
     known = [origin for origin in origins if origin is not None]
     if len(known) < len(origins):
         return None
-    return Origin(frozenset().union(*(origin.offsets for origin in known)), any(origin.opaque for origin in known))
+    return PointerSource(
+        frozenset().union(*(origin.offsets for origin in known)), any(origin.opaque for origin in known)
+    )
 
 
-def _either(origins: list[Origin | None]) -> Origin | None:
+def _either(origins: list[PointerSource | None]) -> PointerSource | None:
     """If one path brings a pointer from elsewhere, no parameter can be blamed."""
     known = [origin for origin in origins if origin is not None]
     if any(origin.opaque and not origin.offsets for origin in known):

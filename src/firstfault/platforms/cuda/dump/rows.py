@@ -12,7 +12,7 @@ from firstfault.platforms.cuda.dump.elf import CutOff, Elf, Indices, Malformed
 U32, U64 = "<u4", "<u8"
 
 
-class Kind(IntEnum):
+class Section(IntEnum):
     """Section types."""
 
     REGISTERS = 0x80000005
@@ -40,10 +40,10 @@ class Layout:
 
 
 LAYOUTS = {
-    Kind.DEVICES: Layout(72, {"name": (0, U64), "id": (24, U32), "major": (56, U32), "minor": (60, U32)}),
-    Kind.CONTEXTS: Layout(40, {"shared_window": (8, U64), "local_window": (16, U64), "id": (0, U64)}),
-    Kind.MODULES: Layout(8, {"handle": (0, U64)}),
-    Kind.GRIDS: Layout(
+    Section.DEVICES: Layout(72, {"name": (0, U64), "id": (24, U32), "major": (56, U32), "minor": (60, U32)}),
+    Section.CONTEXTS: Layout(40, {"shared_window": (8, U64), "local_window": (16, U64), "id": (0, U64)}),
+    Section.MODULES: Layout(8, {"handle": (0, U64)}),
+    Section.GRIDS: Layout(
         104,
         {
             "id": (0, U64),
@@ -58,11 +58,11 @@ LAYOUTS = {
             "cluster_size": (104, U32),
         },
     ),
-    Kind.SMS: Layout(
+    Section.SMS: Layout(
         8, {"exception": (8, U32), "has_error_pc": (12, U32), "error_pc": (16, U64), "message": (40, U64)}
     ),
-    Kind.BLOCKS: Layout(24, {"grid": (0, U64), "index": (8, U32)}),
-    Kind.WARPS: Layout(
+    Section.BLOCKS: Layout(24, {"grid": (0, U64), "index": (8, U32)}),
+    Section.WARPS: Layout(
         32,
         {
             "error_pc": (0, U64),
@@ -72,9 +72,9 @@ LAYOUTS = {
             "shared_size": (40, U32),
         },
     ),
-    Kind.LANES: Layout(48, {"pc": (0, U64), "number": (16, U32), "thread": (20, U32), "exception": (32, U32)}),
-    Kind.CALL_STACK: Layout(24, {"return_address": (8, U64), "level": (16, U32)}),
-    Kind.METADATA: Layout(32, {"time": (28, U32)}),
+    Section.LANES: Layout(48, {"pc": (0, U64), "number": (16, U32), "thread": (20, U32), "exception": (32, U32)}),
+    Section.CALL_STACK: Layout(24, {"return_address": (8, U64), "level": (16, U32)}),
+    Section.METADATA: Layout(32, {"time": (28, U32)}),
 }
 
 
@@ -82,10 +82,10 @@ class UnknownLayout(Exception):
     """The message goes after "has a layout that this version can't read:"."""
 
 
-class Table:
+class DumpTable:
     """The rows of several sections of one kind, numbered as one table. A field that the rows lack reads as 0."""
 
-    def __init__(self, elf: Elf, kind: Kind, sections: Indices | None = None) -> None:
+    def __init__(self, elf: Elf, kind: Section, sections: Indices | None = None) -> None:
         self._elf, self._layout = elf, LAYOUTS[kind]
         self._sections = elf.of_type(kind) if sections is None else sections
         headers = elf.sections[self._sections]
@@ -126,7 +126,7 @@ class Table:
     def triple(self, row: int, field: str) -> Dim3:
         return (self.value(row, field, 0), self.value(row, field, 1), self.value(row, field, 2))
 
-    def parents(self, above: "Table") -> Indices:
+    def parents(self, above: "DumpTable") -> Indices:
         """For each row, the number of the row of `above` that it belongs to."""
         if not len(self):
             return np.zeros(0, np.intp)

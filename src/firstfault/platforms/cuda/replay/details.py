@@ -11,7 +11,7 @@ from firstfault.model.errors import InputError
 Size = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
 
-class Place(Struct, kw_only=True):
+class Placement(Struct, kw_only=True):
     was_at: Annotated[int, Meta(ge=0, lt=1 << 62)]  # its address in its program
     variable: str | None = None  # its symbol, if it is a variable of the module
     holds_pointers: bool = False
@@ -31,7 +31,7 @@ class Details(Struct, kw_only=True):
     cooperative: bool = False
     cluster: tuple[Size, Size, Size] = (0, 0, 0)
     pointers_are_plain: bool = True  # each is a whole argument, and none is inside a structure or a buffer
-    places: dict[str, Place] = {}  # by buffer
+    places: dict[str, Placement] = {}  # by buffer
 
     @property
     def uses_shared_memory(self) -> bool:

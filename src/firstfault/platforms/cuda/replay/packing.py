@@ -15,7 +15,7 @@ from firstfault.platforms.cuda.demangle import demangle
 from firstfault.platforms.cuda.dump import Parameter
 from firstfault.platforms.cuda.dump.arguments import describe_arguments
 from firstfault.platforms.cuda.recording.process import Device
-from firstfault.platforms.cuda.replay.details import Details, Place
+from firstfault.platforms.cuda.replay.details import Details, Placement
 from firstfault.platforms.cuda.replay.history import History, Touch, is_read_only, layout_of, plain_type
 
 _DTYPES = {
@@ -125,7 +125,7 @@ def _pointers(parameters: bytes, layout: list[tuple[int, int]], regions: list[_R
                 yield _Pointer(argument, offset, size == 8, found)
 
 
-def _add_buffers(taken: Taken, capsule: Capsule, raw: _Raw, pointers: list[_Pointer]) -> dict[str, Place]:
+def _add_buffers(taken: Taken, capsule: Capsule, raw: _Raw, pointers: list[_Pointer]) -> dict[str, Placement]:
     (capsule.path / "buffers").mkdir()
     layout = layout_of(taken.recording, taken.row.kernel)
     # Code may rightly use a tensor that its pool has taken back, so that counts only if the guards said so.
@@ -156,7 +156,7 @@ def _add_buffers(taken: Taken, capsule: Capsule, raw: _Raw, pointers: list[_Poin
             call, file = taken.recording.text(region.call), capsule.path / buffer.file
             buffer.unwritten = history.unwritten(buffer, region.address, file, call=call, poisoned=raw.poisoned)
         capsule.buffers.append(buffer)
-        places[name] = Place(
+        places[name] = Placement(
             was_at=region.address,
             variable=region.variable or None,
             holds_pointers=region.holds_pointers,

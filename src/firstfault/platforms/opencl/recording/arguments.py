@@ -14,7 +14,7 @@ _CODES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "u
 _CODES |= {"half": "e", "float": "f", "double": "d"}
 
 
-class Kind(IntEnum):
+class ArgumentKind(IntEnum):
     UNSET = 0
     VALUE = 1
     BUFFER = 2
@@ -42,7 +42,7 @@ class Parameter(NamedTuple):
 class Given(NamedTuple):
     position: int
     parameter: Parameter
-    kind: Kind
+    kind: ArgumentKind
     payload: bytes
 
     @property
@@ -57,7 +57,7 @@ class Given(NamedTuple):
     @property
     def handle(self) -> int | None:
         """Of a buffer, or of a sub-buffer's parent."""
-        return int.from_bytes(self.payload[8:16], "little") if self.kind is Kind.BUFFER else None
+        return int.from_bytes(self.payload[8:16], "little") if self.kind is ArgumentKind.BUFFER else None
 
     @property
     def origin(self) -> int:
@@ -66,11 +66,11 @@ class Given(NamedTuple):
 
     def described(self) -> Argument:
         argument = Argument(index=self.position, name=self.parameter.name or None, value=_WORDS.get(self.kind, ""))
-        if self.kind is Kind.VALUE:
+        if self.kind is ArgumentKind.VALUE:
             argument.value = shown(self.parameter, self.payload)
-        elif self.kind is Kind.LOCAL:
+        elif self.kind is ArgumentKind.LOCAL:
             argument.value = f"{counted(self.size, 'byte')} of local memory"
-        elif self.kind is Kind.BUFFER:
+        elif self.kind is ArgumentKind.BUFFER:
             argument.value, argument.points_to = f"{self.handle:#x}", f"a buffer of {counted(self.size, 'byte')}"
             if len(self.payload) > 16:
                 argument.points_to = f"a sub-buffer of {counted(self.size, 'byte')} at offset {self.origin:,}"
@@ -78,10 +78,10 @@ class Given(NamedTuple):
 
 
 _WORDS = {
-    Kind.UNSET: "not set",
-    Kind.SHARED_POINTER: "shared virtual memory",
-    Kind.OTHER_OBJECT: "an image or another object",
-    Kind.NULL_POINTER: "NULL",
+    ArgumentKind.UNSET: "not set",
+    ArgumentKind.SHARED_POINTER: "shared virtual memory",
+    ArgumentKind.OTHER_OBJECT: "an image or another object",
+    ArgumentKind.NULL_POINTER: "NULL",
 }
 
 
@@ -106,5 +106,5 @@ def given_arguments(parameters: list[Parameter], kept: bytes) -> Iterator[Given]
         if at + 2 > len(kept):
             return
         start, end = at + 2, at + 2 + kept[at + 1]
-        yield Given(position, parameter, Kind(kept[at]), kept[start:end])
+        yield Given(position, parameter, ArgumentKind(kept[at]), kept[start:end])
         at = end

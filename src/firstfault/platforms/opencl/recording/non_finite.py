@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from firstfault.model.event import Event
-from firstfault.platforms.opencl.recording.arguments import Kind
+from firstfault.platforms.opencl.recording.arguments import ArgumentKind
 from firstfault.platforms.opencl.recording.process import Process
-from firstfault.recorded.non_finite import Origin, origin_event
+from firstfault.recorded.non_finite import NonFiniteRow, origin_event
 
 
 def non_finite_origins(process: Process) -> Iterator[Event]:
-    for origin in process.recording.rows("opencl-non-finite", Origin):
+    for origin in process.recording.rows("opencl-non-finite", NonFiniteRow):
         if launch := process.launch(origin.launch):
             arguments = [
-                (given.name, given.described().value if given.kind is Kind.VALUE else None)
+                (given.name, given.described().value if given.kind is ArgumentKind.VALUE else None)
                 for given in process.arguments(launch)
             ]
             event = origin_event(origin, process.name(launch.kernel), arguments, launch.time)

@@ -11,7 +11,7 @@ from firstfault.model.event import Event, Role
 from firstfault.model.fault import Dim3, Fault, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.opencl.recording import codes
-from firstfault.platforms.opencl.recording.arguments import Kind
+from firstfault.platforms.opencl.recording.arguments import ArgumentKind
 from firstfault.platforms.opencl.recording.process import Device, Process, dimensions
 from firstfault.platforms.opencl.recording.stops import StopKind, stops_of
 from firstfault.runfolder.recording import RecordedLaunch
@@ -129,14 +129,14 @@ def _too_much_local_memory(process: Process, launch: RecordedLaunch, device: Dev
     text = (
         f"it needs {counted(launch.shared_bytes, 'byte')} of local memory, and the device has {device.local_memory:,}"
     )
-    local = [given for given in process.arguments(launch) if given.kind is Kind.LOCAL]
+    local = [given for given in process.arguments(launch) if given.kind is ArgumentKind.LOCAL]
     largest = max(local, key=lambda given: given.size, default=None)
     part = f" ({largest.name} takes {counted(largest.size, 'byte')})" if largest else ""
     return _Reason(Cause.LAUNCH_RESOURCES, text, f"Work in smaller tiles, or keep the data in global memory{part}.")
 
 
 def _unset_argument(process: Process, launch: RecordedLaunch) -> _Reason:
-    unset = {given.position: given for given in process.arguments(launch) if given.kind is Kind.UNSET}
+    unset = {given.position: given for given in process.arguments(launch) if given.kind is ArgumentKind.UNSET}
     for failure in process.recording.failures:
         if failure.call == "clSetKernelArg" and failure.subject == process.name(launch.kernel) and failure.detail:
             position, size = map(int, failure.detail.split())

@@ -9,7 +9,7 @@ from firstfault.model.event import Event, Role
 from firstfault.model.fault import Buffer, Fault, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.opencl.recording import codes
-from firstfault.platforms.opencl.recording.arguments import Given, Kind
+from firstfault.platforms.opencl.recording.arguments import ArgumentKind, Given
 from firstfault.platforms.opencl.recording.process import Process, Tables
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.recording import AtSite, RecordedLaunch
@@ -121,7 +121,7 @@ def blame(tables: Tables, stop: Stop, cause: Cause, what: str) -> Event:
 
 
 def _in_brief(given: Given) -> str:
-    if given.kind is Kind.BUFFER:
+    if given.kind is ArgumentKind.BUFFER:
         return f"{given.name} ({counted(given.size, 'byte')})"
     return f"{given.name} = {given.described().value}"
 
@@ -163,7 +163,7 @@ def _kernel_crash(process: Process, stop: Stop) -> Event:
 def _note_null_arguments(process: Process, stop: Stop, event: Event) -> None:
     launches = suspects(process, stop)
     given = process.arguments(launches[0]) if len(launches) == 1 else []
-    if names := [argument.name for argument in given if argument.kind is Kind.NULL_POINTER]:
+    if names := [argument.name for argument in given if argument.kind is ArgumentKind.NULL_POINTER]:
         event.kinds |= {NULL_POINTER}
         event.evidence.append(Note(f"the launch was given NULL for {', '.join(names)}", "null"))
 

@@ -12,7 +12,7 @@ from firstfault.capsules.format import SCRIPT, Capsule, CapturedBuffer
 from firstfault.capsules.taken import Taken
 from firstfault.model.fault import Argument, Location
 from firstfault.model.wording import counted
-from firstfault.platforms.opencl.recording.arguments import Kind, Parameter, shown
+from firstfault.platforms.opencl.recording.arguments import ArgumentKind, Parameter, shown
 from firstfault.platforms.opencl.recording.process import Build, Tables, groups_of
 from firstfault.platforms.opencl.replay.details import Details, ScriptArgument
 from firstfault.platforms.opencl.replay.includes import copy_includes, without_search_folders
@@ -36,7 +36,7 @@ _COPIES = {
 
 
 class _Argument(Struct):
-    kind: Kind
+    kind: ArgumentKind
     size: int
     value: str
     span: int = -1
@@ -150,20 +150,20 @@ def _writer(tables: Tables, span: _Span) -> str | None:
 
 def _described(index: int, parameter: Parameter, given: _Argument, buffers: list[CapturedBuffer]) -> Argument:
     argument = Argument(index=index, name=parameter.name, value="NULL")
-    if given.kind is Kind.BUFFER:
+    if given.kind is ArgumentKind.BUFFER:
         argument.value = buffers[given.span].name + (f" + {given.offset:,} bytes" if given.offset else "")
         argument.points_to = f"a buffer of {counted(given.size, 'byte')}"
-    elif given.kind is Kind.LOCAL:
+    elif given.kind is ArgumentKind.LOCAL:
         argument.value = f"{counted(given.size, 'byte')} of local memory"
-    elif given.kind is Kind.VALUE:
+    elif given.kind is ArgumentKind.VALUE:
         argument.value = shown(parameter, bytes.fromhex(given.value))
     return argument
 
 
 def _for_script(parameter: Parameter, given: _Argument) -> ScriptArgument:
     argument = ScriptArgument(parameter.name, parameter.type, bytes=given.value or None)
-    if given.kind is Kind.BUFFER:
+    if given.kind is ArgumentKind.BUFFER:
         argument.buffer, argument.offset, argument.size = given.span, given.offset, given.size
-    elif given.kind is Kind.LOCAL:
+    elif given.kind is ArgumentKind.LOCAL:
         argument.local = given.size
     return argument

@@ -9,7 +9,7 @@ from functools import partial
 from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE
 from .base.forks import protect
 from .base.journal import Journal
-from .base.safe_hooks import shielded
+from .base.safe_hooks import safe_hook
 from .training.loop import Training
 from .training.monitor import Monitor
 
@@ -25,7 +25,7 @@ def start() -> None:
         _trace(checks, journal, training, monitor)
 
     def finish() -> None:
-        shielded(journal, "the last step", training.finish)()
+        safe_hook(journal, "the last step", training.finish)()
         journal.save_if_begun()
 
     def finish_with_worker(_: object = None) -> None:
@@ -40,8 +40,8 @@ def start() -> None:
 
 def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor) -> None:
     from .against.check import Against
-    from .dispatch.call_sites import Places
-    from .dispatch.capsule import Shelf
+    from .dispatch.call_sites import CallSites
+    from .dispatch.capsule import CapsuleStore
     from .dispatch.mode import Tracing
     from .nan.harm import Harm
     from .nan.sinks import Sinks
@@ -49,17 +49,17 @@ def _trace(checks: set[str], journal: Journal, training: Training, monitor: Moni
     from .nan.triton_kernels import TritonKernels
     from .training.modules import Modules
 
-    modules, shelf = Modules(journal), Shelf(journal)
-    places = Places(training, modules)
-    tracing = Tracing(journal, places, modules)
-    sinks = Sinks(journal, training, monitor, shelf)
-    tracer = Tracer(training, places, partial(Harm, journal, training, places, modules, sinks))
+    modules, capsules = Modules(journal), CapsuleStore(journal)
+    sites = CallSites(training, modules)
+    tracing = Tracing(journal, sites, modules)
+    sinks = Sinks(journal, training, monitor, capsules)
+    tracer = Tracer(training, sites, partial(Harm, journal, training, sites, modules, sinks))
     if "against" in checks:
-        tracing.checks.append(Against(journal, places, shelf))
+        tracing.checks.append(Against(journal, sites, capsules))
     if "numerics" in checks:
         tracing.checks.append(tracer)
         training.listeners.append(tracer.harm)
-    TritonKernels(journal, places, tracing, tracer if "numerics" in checks else None).install()
+    TritonKernels(journal, sites, tracing, tracer if "numerics" in checks else None).install()
     first, _, last = os.environ.get(STEPS_VARIABLE, "").partition(":")
 
     def follow_schedule() -> None:

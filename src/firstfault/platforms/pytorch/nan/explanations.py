@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from firstfault.platforms.pytorch.inside.base.record import How, Kind, Origin, Values
+from firstfault.platforms.pytorch.inside.base.record import How, Origin, ValueKind, Values
 from firstfault.platforms.pytorch.wording import number, operator_at
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.403e38, "float64": 1.798e308}
@@ -230,7 +230,7 @@ def _nothing_to_reduce(facts: _Facts) -> Reason | None:
             "Skip batches with no labels, or use reduction='sum' and divide by a count that is clamped to 1.",
             inferred=True,
         )
-    if "ctc_loss" in facts.base and facts.origin.kind is Kind.PLUS:
+    if "ctc_loss" in facts.base and facts.origin.kind is ValueKind.PLUS:
         return Reason(
             "a target is too long for its input, so that no alignment exists",
             "Drop such samples, or pass zero_infinity=True.",

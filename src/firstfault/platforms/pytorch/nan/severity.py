@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from firstfault.platforms.pytorch.inside.base.record import How, Kind, Origin, Record, Scaling, Sighting, Sink
+from firstfault.platforms.pytorch.inside.base.record import How, Origin, Record, Scaling, Sighting, Sink, ValueKind
 
 _STALLED = 10  # bad iterations in a row, with no good step after them, are no longer a skipped batch
 _MANY_SKIPS = 5  # in a row
@@ -26,7 +26,7 @@ def severity(sighting: Sighting, record: Record, job_failed: bool) -> Severity:
     if sink is Sink.CLAMPED:
         return Severity.WARNING
     if sink is Sink.LAUNCH:
-        handled = origin.repaired or sighting.kind is Kind.MINUS or record.good_steps > 0
+        handled = origin.repaired or sighting.kind is ValueKind.MINUS or record.good_steps > 0
         return Severity.WARNING if handled else Severity.FAULT
     if sink is Sink.SKIPPED:
         return _of_skips(sighting, origin, record.scaling)
@@ -73,7 +73,7 @@ def _of_read(sighting: Sighting, origin: Origin, record: Record) -> Severity:
 
 def _is_gap(sighting: Sighting, origin: Origin) -> bool:
     """A value that stands for "none", and has stayed in its place: a missing label, an empty class, log(0)."""
-    impossible = origin.how is How.UNDEFINED and sighting.kind is Kind.MINUS and not sighting.differentiable
+    impossible = origin.how is How.UNDEFINED and sighting.kind is ValueKind.MINUS and not sighting.differentiable
     meant = origin.how in (How.ARRIVAL, How.LITERAL, How.UNWRITTEN) or origin.empty_ratio or impossible
     return meant and not sighting.mixed
 

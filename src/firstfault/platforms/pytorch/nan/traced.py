@@ -8,7 +8,7 @@ from firstfault.model.event import Event
 from firstfault.model.fault import Hop, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.capsules import reproducer
-from firstfault.platforms.pytorch.inside.base.record import How, Kind, Line, Origin, Record, Sighting, Sink, Site
+from firstfault.platforms.pytorch.inside.base.record import How, Line, Origin, Record, Sighting, Sink, Site, ValueKind
 from firstfault.platforms.pytorch.nan import loss_history
 from firstfault.platforms.pytorch.nan.cross_rank import Seen
 from firstfault.platforms.pytorch.nan.explanations import reason
@@ -96,7 +96,7 @@ def _harm(sighting: Sighting, record: Record) -> str:
         Sink.BUFFER: f"buffer {name}" if name else "a buffer",
     }
     place = places.get(sink, "a loss that was not used" if sighting.differentiable and record.trains else "the output")
-    return f"silently made {place} wrong" if sighting.kind is Kind.FINITE else f"it reached {place}"
+    return f"silently made {place} wrong" if sighting.kind is ValueKind.FINITE else f"it reached {place}"
 
 
 def _values(origin: Origin) -> Iterator[Note]:
@@ -113,7 +113,7 @@ class _Stage(NamedTuple):
 
 
 def _stages(legs: Sequence[Seen]) -> Iterator[_Stage]:
-    def at(site: Site, kind: Kind) -> _Stage:
+    def at(site: Site, kind: ValueKind) -> _Stage:
         return _Stage(kind.value, site.operator + within(site.module), site.library or site.line)
 
     for leg in legs:
@@ -130,7 +130,9 @@ def _stages(legs: Sequence[Seen]) -> Iterator[_Stage]:
 
 def _chain(stages: Sequence[_Stage], absorbed_by: Site | None) -> Note:
     width = max(len(stage.kind) for stage in stages)
-    text = f"{absorbed_by.operator} turned it into {kind_words(Kind.FINITE)}" if absorbed_by else "from the origin on"
+    text = (
+        f"{absorbed_by.operator} turned it into {kind_words(ValueKind.FINITE)}" if absorbed_by else "from the origin on"
+    )
     lines = [f"{kind:<{width}}  {what}" + (f" at {short(line)}" if line else "") for kind, what, line in stages]
     return Note(text, "chain", lines=lines)
 

@@ -12,7 +12,7 @@ from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.record import Record
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.trial import Plan
-from firstfault.experiments.trial_command import Subject, subject_of
+from firstfault.experiments.trial_command import TrialCommand, trial_command
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
@@ -41,7 +41,10 @@ def closer_look(
         return done
     began = time.monotonic()
     folder = record.new_folder("look", len(looks) + 1)
-    with _inside(record.design.cwd), subject_of(record.design, plan, dict(os.environ), protection.scratch) as subject:
+    with (
+        _inside(record.design.cwd),
+        trial_command(record.design, plan, dict(os.environ), protection.scratch) as subject,
+    ):
         reruns = Reruns(protection, stdin, folder)
         steps = locate.Plan(folder=folder, reruns=reruns, deadline=deadline, say=say, chances=chances, survey=not again)
         try:
@@ -57,7 +60,7 @@ def closer_look(
     return look
 
 
-def _locate(subject: Subject, plan: locate.Plan, effort: Effort) -> Look:
+def _locate(subject: TrialCommand, plan: locate.Plan, effort: Effort) -> Look:
     plan.timeout, plan.variables = effort.timeout, subject.variables
     plan.devices, plan.capsule_limit = effort.devices or [], effort.capsule_limit or plan.capsule_limit
     verdict, used_device, ruled_out = locate.locate(subject.command, plan)

@@ -38,9 +38,9 @@ def reproduce(session: Session, seen: Watched) -> Verdict:
         verdict.fault = capsule.fault = _sharpened(fault, event.fault)
         verdict.summary = verdict.fault.summary
         how = "alone" if any(run.event for run in work.runs) else "alone under the checker"
-        news = [note for note in event.evidence if not any(old.text.startswith(note.text) for old in verdict.evidence)]
-        news = [replace(n, label="checker") if any(o.label == n.label for o in verdict.evidence) else n for n in news]
-        verdict.evidence += [Note(f"{how}, {event.fault.summary}", "replay", Certainty.CONFIRMED), *news]
+        added = [note for note in event.evidence if not any(old.text.startswith(note.text) for old in verdict.evidence)]
+        added = [replace(n, label="checker") if any(o.label == n.label for o in verdict.evidence) else n for n in added]
+        verdict.evidence += [Note(f"{how}, {event.fault.summary}", "replay", Certainty.CONFIRMED), *added]
         capsule.seal()
         # The capture has faithfully kept an input that may have been only half made.
         if any(buffer.writer_may_overlap for buffer in capsule.buffers):

@@ -14,8 +14,8 @@ from ..base.record import Capsule, Disagreement
 from ..base.safe_hooks import unobserved
 from ..base.values import dtype_name, has_memory, summarise, tensors_in
 from ..dispatch.call import Call
-from ..dispatch.call_sites import Places
-from ..dispatch.capsule import KeptCall, Shelf
+from ..dispatch.call_sites import CallSites
+from ..dispatch.capsule import CapsuleStore, KeptCall
 from ..dispatch.mode import Check
 from ..dispatch.operands import describe_operands
 from . import reference, trimming
@@ -38,8 +38,8 @@ class _Pending(threading.local):
 
 
 class Against(Check):
-    def __init__(self, journal: Journal, places: Places, shelf: Shelf) -> None:
-        self._journal, self._places, self._shelf = journal, places, shelf
+    def __init__(self, journal: Journal, sites: CallSites, capsules: CapsuleStore) -> None:
+        self._journal, self._sites, self._capsules = journal, sites, capsules
         self._sampling = Sampling()
         self._pending = _Pending()
         self._uses_device = False
@@ -123,7 +123,7 @@ class Against(Check):
         if len(record.disagreements) >= _MOST_DISAGREEMENTS:
             return
         found = Disagreement(
-            site=self._places.site(call.place, call.operator.name),
+            site=self._sites.site(call.place, call.operator.name),
             time=time.time(),
             device=str(device),
             device_name=torch.cuda.get_device_name(device) if device.type == "cuda" else None,
@@ -137,7 +137,7 @@ class Against(Check):
         )
         record.disagreements.append(found)
         facts = {"output": trial.position, "rtol": mismatch.rtol, "atol": mismatch.atol}
-        if name := self._shelf.save(kept, facts, {"expected": mismatch.expected, "actual": trial.actual}):
+        if name := self._capsules.save(kept, facts, {"expected": mismatch.expected, "actual": trial.actual}):
             found.capsule = Capsule(name, confirmed=False)
         self._journal.save()
         trial.actual = kept.call().run()[trial.position].cpu()

@@ -21,7 +21,7 @@ _MOST_IN_FLIGHT = 1024
 _SECONDS_TO_WAIT_AT_EXIT = 3.0
 
 
-class Mailbox:
+class Readback:
     def __init__(self) -> None:
         self._posted: deque[tuple[Tensor | list[float], Handler]] = deque()
         self._pool = Pool()

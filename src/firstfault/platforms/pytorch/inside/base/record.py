@@ -6,7 +6,7 @@ from enum import Enum
 VERSION = 1
 
 
-class Kind(str, Enum):
+class ValueKind(str, Enum):
     NAN = "NaN"
     PLUS = "+inf"
     MINUS = "-inf"
@@ -75,7 +75,7 @@ class Values:
     shape: list[int] | None  # None for a Python number
     low: float | None = None  # of the finite values
     high: float | None = None
-    counts: dict[Kind, int] = field(default_factory=dict)
+    counts: dict[ValueKind, int] = field(default_factory=dict)
     at_fault: float | None = None  # its value at the result's first bad element, for an elementwise operator
     overwritten: bool = False  # by the operator itself, so that nothing is known of it
 
@@ -89,7 +89,7 @@ class Capsule:
 @dataclass
 class Origin:
     site: Site
-    kind: Kind
+    kind: ValueKind
     how: How
     device: str
     result: Values | None = None
@@ -106,7 +106,7 @@ class Origin:
 @dataclass
 class Hop:
     site: Site
-    kind: Kind  # of what came out
+    kind: ValueKind  # of what came out
     after: int = 0  # operators left out before this one
 
 
@@ -115,7 +115,7 @@ class Sighting:
     """A non-finite value at a sink, with its repeats. Without tracing it has no origin."""
 
     sink: Sink
-    kind: Kind
+    kind: ValueKind
     step: int
     time: float
     last_step: int

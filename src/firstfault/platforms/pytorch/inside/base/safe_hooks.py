@@ -30,7 +30,7 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def shielded(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
+def safe_hook(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
     """The hook, made unable to raise and invisible to torch.compile. If it fails, `what` went unwatched."""
 
     def own_work(*args: Any) -> Any:

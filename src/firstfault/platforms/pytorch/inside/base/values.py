@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .record import Kind, Values
+from .record import ValueKind, Values
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _NO_VALUES = frozenset({"meta", "xla", "lazy"})  # reading these fails, or compiles and runs a graph
@@ -85,13 +85,13 @@ def peaks_on_device(tensors: list[Tensor]) -> Tensor:
     return torch.stack(torch._foreach_norm(tensors, math.inf))
 
 
-def kind_of(value: float) -> Kind:
+def kind_of(value: float) -> ValueKind:
     if math.isfinite(value):
-        return Kind.FINITE
-    return Kind.NAN if math.isnan(value) else Kind.PLUS if value > 0 else Kind.MINUS
+        return ValueKind.FINITE
+    return ValueKind.NAN if math.isnan(value) else ValueKind.PLUS if value > 0 else ValueKind.MINUS
 
 
-def kinds_in(tensor: Tensor) -> list[Kind]:
+def kinds_in(tensor: Tensor) -> list[ValueKind]:
     """The kinds of non-finite value that it holds, NaN first."""
     values = floats(tensor)
     if values is None:
@@ -99,15 +99,15 @@ def kinds_in(tensor: Tensor) -> list[Kind]:
     low, high = torch.stack(torch.aminmax(values)).tolist()
     if not math.isnan(high):
         return [kind_of(end) for end in dict.fromkeys((high, low)) if math.isinf(end)]
-    return [Kind.NAN, *(kind for kind in (Kind.PLUS, Kind.MINUS) if elements(tensor, kind).any())]
+    return [ValueKind.NAN, *(kind for kind in (ValueKind.PLUS, ValueKind.MINUS) if elements(tensor, kind).any())]
 
 
-def elements(tensor: Tensor, kind: Kind) -> Tensor:
+def elements(tensor: Tensor, kind: ValueKind) -> Tensor:
     """Which elements are of that non-finite kind."""
     values = floats(tensor)
     if values is None:
         return torch.zeros_like(tensor, dtype=torch.bool)
-    found = values.isnan() if kind is Kind.NAN else values == (math.inf if kind is Kind.PLUS else -math.inf)
+    found = values.isnan() if kind is ValueKind.NAN else values == (math.inf if kind is ValueKind.PLUS else -math.inf)
     return found.any(-1) if tensor.is_complex() else found
 
 

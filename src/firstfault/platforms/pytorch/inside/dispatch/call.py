@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..base.operators import Operator
 from ..base.values import FLOATS, stored_in
-from .call_sites import Place
+from .call_sites import RawSite
 
 _MOST_ELEMENTS_COPIED = 1 << 24
 
@@ -26,7 +26,7 @@ def mapped(item: Any, change: Callable[[Any], Any]) -> Any:
 class Call:
     __slots__ = ("args", "copies", "kwargs", "operator", "outputs", "place", "unread", "written")
 
-    def __init__(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], place: Place) -> None:
+    def __init__(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], place: RawSite) -> None:
         self.operator, self.args, self.kwargs, self.place = operator, args, kwargs, place
         written = operator.written or (operator.statistics and args[5] and operator.statistics)
         self.written = self._tensors_at(written) if written else []

@@ -23,7 +23,7 @@ _current_pass = torch._C._current_graph_task_id
 # Plain tuples, since they are made for every operator.
 Code = tuple[Spot | None, Spot | None, str | None]  # the user's line, a library's, and the module
 Node = tuple[str, int, int]  # its name, its number, and the backward pass that runs it
-Place = tuple[Code, str, int, Node | None]  # with the phase and the step. `Places.site` works out the rest
+RawSite = tuple[Code, str, int, Node | None]  # with the phase and the step. `CallSites.site` adds the rest
 
 
 class _Makers:
@@ -44,7 +44,7 @@ class _ThreadState(threading.local):
     loading = False
 
 
-class Places:
+class CallSites:
     def __init__(self, training: Training, modules: Modules) -> None:
         self.thread = _ThreadState()
         self._training = training
@@ -58,7 +58,7 @@ class Places:
         if _next_node_number() != self.thread.next_node:
             self.here(False)
 
-    def here(self, in_place: bool) -> Place:
+    def here(self, in_place: bool) -> RawSite:
         running, training, node = _current_node(), self._training, None
         user, library = innermost(sys._getframe(2), running is not None)
         code = (user, library, self._running.name)
@@ -107,7 +107,7 @@ class Places:
         maker = made_by[slot]
         return maker[0] if maker else None
 
-    def site(self, place: Place, operator: str) -> Site:
+    def site(self, place: RawSite, operator: str) -> Site:
         (user, library, module), phase, step, node = place
         forward = None
         if node and (maker := self._maker(node)):

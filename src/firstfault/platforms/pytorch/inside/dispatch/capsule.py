@@ -98,7 +98,7 @@ class KeptCall:
         shutil.copyfile(Path(__file__).with_name("replay.py"), folder / "replay.py")
 
 
-class Shelf:
+class CapsuleStore:
     """The process's capsules. `capsules.py`, outside, adds each one's manifest."""
 
     def __init__(self, journal: Journal) -> None:

@@ -15,11 +15,11 @@ from torch.utils.data._utils import fetch
 from ..base.frames import hide_frame
 from ..base.journal import Journal
 from ..base.operators import Operator, Role
-from ..base.safe_hooks import note_failure, precede, shielded, unobserved
+from ..base.safe_hooks import note_failure, precede, safe_hook, unobserved
 from ..base.values import tensors_in
 from ..training.modules import Modules
 from .call import Call
-from .call_sites import Places
+from .call_sites import CallSites
 
 _SECONDS_FOR_GLOO = 0.1
 _VIEWS, _READS = Role.VIEWS, Role.READS  # a member of an enum is slow to look up
@@ -48,17 +48,17 @@ class Check:
 class Tracing(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, journal: Journal, places: Places, modules: Modules) -> None:
+    def __init__(self, journal: Journal, sites: CallSites, modules: Modules) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.checks: list[Check] = []
         self.on = False
         self._journal = journal
-        self._places = places
+        self._sites = sites
         self._modules = modules
         self._operators: dict[int, Operator] = {}
         self._capturing = False
         self._compiles = False
-        self._tell = shielded(journal, "some operators", self._tell_checks)
+        self._tell = safe_hook(journal, "some operators", self._tell_checks)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -96,12 +96,12 @@ class Tracing(TorchDispatchMode):
             self._journal.record.operators += 1
             role = operator.role
             if role is _VIEWS:
-                self._places.note_nodes()
+                self._sites.note_nodes()
             elif role is _READS:
                 for check in self.checks:
                     check.reading(args[0], "item()")
             else:
-                call = Call(operator, args, kwargs, self._places.here(bool(operator.written)))
+                call = Call(operator, args, kwargs, self._sites.here(bool(operator.written)))
                 for check in self.checks:
                     check.before(call)
                 return call
@@ -155,7 +155,7 @@ class Tracing(TorchDispatchMode):
 
     def install(self) -> None:
         def hook(function: Callable[..., None]) -> Callable[..., Any]:
-            return shielded(self._journal, "some operators", function)
+            return safe_hook(self._journal, "some operators", function)
 
         if threading.active_count() > 1:
             self._journal.unwatched("operators in threads that were started before torch was imported")
@@ -179,7 +179,7 @@ class Tracing(TorchDispatchMode):
         precede(torch.cuda, "empty_cache", lambda: self._tell("settle"))
 
     def _watch_fetcher(self, fetcher: Any) -> None:
-        original, thread = fetcher.fetch, self._places.thread
+        original, thread = fetcher.fetch, self._sites.thread
 
         @functools.wraps(original)
         def fetch_batch(*args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..base import operators
-from ..base.record import How, Kind
-from .propagation import Passage
+from ..base.record import How, ValueKind
+from .propagation import Propagation
 from .storages import Inflow
 from .traces import Trace
 
@@ -23,8 +23,8 @@ class Fate(Enum):
     HIDDEN = auto()  # the result is finite, and wrong
 
 
-def fate(passage: Passage, inflow: Inflow, output: Tensor) -> Fate:
-    operator, trace = passage.call.operator, inflow.trace
+def fate(propagation: Propagation, inflow: Inflow, output: Tensor) -> Fate:
+    operator, trace = propagation.call.operator, inflow.trace
     origin = trace.source.origin
     overflowed = origin.how is How.OVERFLOW
     if trace.source.deliberate:
@@ -32,15 +32,15 @@ def fate(passage: Passage, inflow: Inflow, output: Tensor) -> Fate:
     if operator.base in operators.TESTS:
         return Fate.TESTED
     if operator.base in operators.COMPARISONS:
-        return Fate.HIDDEN if trace.kind is Kind.NAN and trace.mixed else Fate.TESTED
+        return Fate.HIDDEN if trace.kind is ValueKind.NAN and trace.mixed else Fate.TESTED
     if operator.base in operators.DECISIONS and not output.is_floating_point():
         # Missing labels may be cast or sorted, and a mask's -inf rightly loses to every number.
         computed = trace.mixed or (origin.how is How.UNDEFINED and not origin.empty_ratio)
-        wins = trace.kind is (Kind.MINUS if "min" in operator.base else Kind.PLUS)
-        wrong = computed if trace.kind is Kind.NAN else overflowed and wins
+        wins = trace.kind is (ValueKind.MINUS if "min" in operator.base else ValueKind.PLUS)
+        wrong = computed if trace.kind is ValueKind.NAN else overflowed and wins
         return Fate.HIDDEN if wrong else Fate.HARMLESS
     if overflowed and operator.base in operators.DIVISIONS:
-        return Fate.HARMLESS if _saturates(passage, inflow) else Fate.HIDDEN
+        return Fate.HARMLESS if _saturates(propagation, inflow) else Fate.HIDDEN
     if overflowed and operator.base in operators.CLAMPS:
         return Fate.CLAMPED
     return (
@@ -48,16 +48,18 @@ def fate(passage: Passage, inflow: Inflow, output: Tensor) -> Fate:
     )
 
 
-def _saturates(passage: Passage, inflow: Inflow) -> bool:
+def _saturates(propagation: Propagation, inflow: Inflow) -> bool:
     """Whether 0 is as good as the true quotient, as in 1 / (1 + exp(-x))."""
     trace = inflow.trace
     if not (trace.squashed or trace.source.origin.site.operator.removeprefix("aten.") in operators.EXPONENTIALS):
         return False
-    numerator = passage.call.before(passage.call.inputs()[0])
+    numerator = propagation.call.before(propagation.call.inputs()[0])
     if numerator is None or numerator is inflow.values or not numerator.is_floating_point():
         return True
     return float(numerator.nan_to_num(0, 0, 0).abs().max()) < _NEGLIGIBLE * torch.finfo(inflow.tensor.dtype).max
 
 
-def hidden(passage: Passage, trace: Trace) -> Trace:
-    return dataclasses.replace(trace.through(passage.site, Kind.FINITE, mixes=True), absorbed_by=passage.site)
+def hidden(propagation: Propagation, trace: Trace) -> Trace:
+    return dataclasses.replace(
+        trace.through(propagation.site, ValueKind.FINITE, mixes=True), absorbed_by=propagation.site
+    )

@@ -13,10 +13,10 @@ import cupy
 
 from ..base.frames import as_line, current_spot, hide_frame
 from ..base.journal import Journal
-from ..base.record import How, Kind, Origin, Sighting, Sink, Site, Values
+from ..base.record import How, Origin, Sighting, Sink, Site, ValueKind, Values
 from ..dispatch.launches import MOST_BYTES_COPIED, effect
 
-_TESTS = {Kind.NAN: cupy.isnan, Kind.PLUS: cupy.isposinf, Kind.MINUS: cupy.isneginf}
+_TESTS = {ValueKind.NAN: cupy.isnan, ValueKind.PLUS: cupy.isposinf, ValueKind.MINUS: cupy.isneginf}
 
 
 def start() -> None:
@@ -115,7 +115,7 @@ class _Launches:
         result = _summary(f"argument {made}, after", output)
         origin = Origin(site, kind, How.UNDEFINED, f"cuda:{output.device.id}", result, index, operands)
         self.journal.add((name, kind), Sighting(Sink.LAUNCH, kind, 0, time.time(), 0, 0, origin=origin))
-        self._found = kind is not Kind.MINUS  # which may be a mask
+        self._found = kind is not ValueKind.MINUS  # which may be a mask
 
 
 def _real(array: Any) -> Any:

@@ -11,10 +11,10 @@ from torch.optim import Optimizer
 
 from ..base.forks import per_process
 from ..base.journal import Journal
-from ..base.record import How, Kind, Sighting, Sink, Site
+from ..base.record import How, Sighting, Sink, Site, ValueKind
 from ..base.values import stored, stored_in
 from ..dispatch.call import Call
-from ..dispatch.call_sites import Places
+from ..dispatch.call_sites import CallSites
 from ..training.loop import Listener, Training
 from ..training.modules import Modules, name_of_tensor
 from .sinks import Sinks
@@ -38,7 +38,7 @@ class Harm(Listener):
         self,
         journal: Journal,
         training: Training,
-        places: Places,
+        sites: CallSites,
         modules: Modules,
         sinks: Sinks,
         ledger: Ledger,
@@ -46,7 +46,7 @@ class Harm(Listener):
     ) -> None:
         self.on = False
         self.model_lost = False  # from here on every operator would be a follow-on
-        self._journal, self._training, self._places, self._modules = journal, training, places, modules
+        self._journal, self._training, self._sites, self._modules = journal, training, sites, modules
         self._sinks, self._ledger, self._queue = sinks, ledger, queue
         per_process(self._begin)
 
@@ -74,7 +74,7 @@ class Harm(Listener):
         with self._queue.lock:
             self._queue.settle()
             self._bad_loss = None
-            if traces := self._traces(loss, self._places.site(self._places.here(False), "backward()")):
+            if traces := self._traces(loss, self._sites.site(self._sites.here(False), "backward()")):
                 for trace in traces:
                     trace.source.reached_loss = True
                 self._bad_loss = self._sinks.reached(Sink.LOSS, traces)
@@ -161,7 +161,7 @@ class Harm(Listener):
     def asserting(self, call: Call) -> None:
         """The operator is about to check its operands on the device, which ends all use of it if they are bad."""
         if any(tensor.is_cuda for tensor in call.inputs()):
-            traces = [trace for trace in self._accidents(call.inputs()) if trace.kind is not Kind.FINITE]
+            traces = [trace for trace in self._accidents(call.inputs()) if trace.kind is not ValueKind.FINITE]
             if call.operator.base == "_assert_async" and not call.args[0].all():
                 traces = self._just_inspected()
             if traces:
@@ -200,10 +200,10 @@ def _spoils(sink: Sink, trace: Trace) -> bool:
     """Models keep log(0) tables, unwritten caches and data with gaps, all on purpose."""
     origin = trace.source.origin
     if sink is Sink.BUFFER:
-        grew = origin.how is How.OVERFLOW and trace.kind is Kind.PLUS
-        return grew or (trace.kind is Kind.NAN and trace.mixed and origin.how is not How.UNWRITTEN)
+        grew = origin.how is How.OVERFLOW and trace.kind is ValueKind.PLUS
+        return grew or (trace.kind is ValueKind.NAN and trace.mixed and origin.how is not How.UNWRITTEN)
     trained = origin.site.phase in ("backward", "optimizer") or origin.how is How.RECEIVED
-    return trained or trace.mixed or (trace.kind is Kind.NAN and trace.source.reached_loss)
+    return trained or trace.mixed or (trace.kind is ValueKind.NAN and trace.source.reached_loss)
 
 
 def _state(key: object, parameter: Tensor) -> str:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..base import operators
-from ..base.record import How, Kind, Origin, Site, Values
+from ..base.record import How, Origin, Site, ValueKind, Values
 from ..base.values import first_index, kinds_in, summarise
 from ..dispatch.call import Call
 from ..dispatch.capsule import KeptCall, widened
@@ -14,26 +14,31 @@ from ..dispatch.operands import describe_operands
 from .traces import Source
 
 
-def made(call: Call, site: Site, output: Tensor, kind: Kind, bad: Tensor, how: How | None = None) -> Source:
+def made(call: Call, site: Site, output: Tensor, kind: ValueKind, bad: Tensor, how: How | None = None) -> Source:
     """The operator made the elements `bad` of its output."""
     index = first_index(bad)
     operands = list(describe_operands(call, output, index))
     origin = Origin(site, kind, how or _how(call, kind, operands), str(output.device), index=index, operands=operands)
     origin.result = summarise("result", output)
-    origin.empty_ratio = kind is Kind.NAN and _is_empty_ratio(call)
+    origin.empty_ratio = kind is ValueKind.NAN and _is_empty_ratio(call)
     position = next(at for at, other in enumerate(call.outputs) if other is output)
     return Source(origin, KeptCall.of(call), position)
 
 
-def found(site: Site, tensor: Tensor, kind: Kind, how: How) -> Source:
+def found(site: Site, tensor: Tensor, kind: ValueKind, how: How) -> Source:
     """No operator that we saw computed it."""
     result = None if how is How.LITERAL else summarise("result", tensor)
     return Source(Origin(site, kind, how, str(tensor.device), result))
 
 
-def _how(call: Call, kind: Kind, operands: list[Values]) -> How:
+def _how(call: Call, kind: ValueKind, operands: list[Values]) -> How:
     base = call.operator.base
-    if kind is Kind.NAN or not call.operator.builtin or base in operators.POLES or base in operators.LOSSES_WITH_POLES:
+    if (
+        kind is ValueKind.NAN
+        or not call.operator.builtin
+        or base in operators.POLES
+        or base in operators.LOSSES_WITH_POLES
+    ):
         return How.UNDEFINED
     if base in operators.DIVISIONS and any(operand.at_fault == 0 for operand in operands):
         return How.UNDEFINED

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..base import operators
 from ..base.operators import Role
-from ..base.record import How, Kind, Site
+from ..base.record import How, Site, ValueKind
 from ..base.values import elements, kinds_in
 from ..dispatch.call import Call, mapped
 from ..dispatch.operands import aligned
@@ -21,7 +21,7 @@ from .traces import Trace
 _LARGEST_WRITTEN_OUT = 16  # elements of a torch.tensor([...]) that is taken for a constant, not for data
 
 
-class Passage:
+class Propagation:
     """What one call does with the non-finite values that go into it, and those that it makes."""
 
     def __init__(self, call: Call, site: Site, ledger: Ledger, suspects: set[int]) -> None:
@@ -32,7 +32,7 @@ class Passage:
         if call.operator.role is Role.ADOPTS:
             inputs, noticed_at = call.outputs, None
         self.inflows = [inflow for item in inputs for inflow in ledger.inflows(item, call.before(item), noticed_at)]
-        self.inflows.sort(key=lambda inflow: (inflow.trace.kind is not Kind.NAN, inflow.trace.blame()))
+        self.inflows.sort(key=lambda inflow: (inflow.trace.kind is not ValueKind.NAN, inflow.trace.blame()))
         # A fused optimizer that GradScaler told to skip uses none of its gradients.
         skips = (flag := call.kwargs.get("found_inf")) is not None and bool(flag)
         self.marks = [] if skips else [mark for tensor in inputs for mark in ledger.marks(tensor)]
@@ -44,7 +44,7 @@ class Passage:
             return [trace for trace, _ in explained]
         return [trace.confined_to(output, chosen) for trace, chosen in explained]
 
-    def _explain(self, output: Tensor, kind: Kind, kinds: list[Kind]) -> Iterator[tuple[Trace, Tensor]]:
+    def _explain(self, output: Tensor, kind: ValueKind, kinds: list[ValueKind]) -> Iterator[tuple[Trace, Tensor]]:
         """Each trace of that kind in the output, and its elements."""
         unexplained = elements(output, kind)
         candidates = [inflow for inflow in self.inflows if self._can_become(inflow, kind, kinds)]
@@ -65,13 +65,13 @@ class Passage:
             else:
                 yield self._carry(candidates[0], output, kind, unexplained), unexplained
 
-    def _can_become(self, inflow: Inflow, kind: Kind, kinds: list[Kind]) -> bool:
+    def _can_become(self, inflow: Inflow, kind: ValueKind, kinds: list[ValueKind]) -> bool:
         had, operator = inflow.trace.kind, self.call.operator
-        if had is kind or operator.moves or had is Kind.NAN:
+        if had is kind or operator.moves or had is ValueKind.NAN:
             return had is kind
-        if kind is Kind.NAN:
-            overflowed = any(other.trace.kind is Kind.PLUS for other in self.inflows)
-            return not (operator.base in operators.SOFTMAXES and had is Kind.MINUS and overflowed)
+        if kind is ValueKind.NAN:
+            overflowed = any(other.trace.kind is ValueKind.PLUS for other in self.inflows)
+            return not (operator.base in operators.SOFTMAXES and had is ValueKind.MINUS and overflowed)
         # A mask that comes through as it was does not explain an infinity of the other sign.
         return operator.elementwise or not (inflow.trace.source.deliberate and had in kinds)
 
@@ -93,7 +93,7 @@ class Passage:
         position = next(at for at, other in enumerate(self.call.outputs) if other is output)
         return ~Call(operator, args, kwargs, self.call.place).run()[position].isfinite().to(output.device)
 
-    def _carry(self, inflow: Inflow, output: Tensor, kind: Kind, chosen: Tensor) -> Trace:
+    def _carry(self, inflow: Inflow, output: Tensor, kind: ValueKind, chosen: Tensor) -> Trace:
         trace, operator = inflow.trace, self.call.operator
         if how := self._blamed_here(inflow, output, kind):
             source = origins.made(self.call, self.site, output, kind, chosen, how)
@@ -105,13 +105,13 @@ class Passage:
             return dataclasses.replace(carried, squashed=True)
         return carried
 
-    def _blamed_here(self, inflow: Inflow, output: Tensor, kind: Kind) -> How | None:
+    def _blamed_here(self, inflow: Inflow, output: Tensor, kind: ValueKind) -> How | None:
         """Whether the value was harmless until this operator, which then takes the blame."""
         trace, operator = inflow.trace, self.call.operator
         source, origin = trace.source, trace.source.origin
-        masks = origin.how is How.ARRIVAL and trace.kind is Kind.MINUS and operator.base in operators.SOFTMAXES
+        masks = origin.how is How.ARRIVAL and trace.kind is ValueKind.MINUS and operator.base in operators.SOFTMAXES
         if source.deliberate or masks:
-            if kind is Kind.NAN:
+            if kind is ValueKind.NAN:
                 return How.UNDEFINED
             reduces = output.numel() < inflow.tensor.numel() and not operator.moves
             takes_in = reduces and origin.how is How.LITERAL and operator.base not in operators.EXTREMES
@@ -120,10 +120,10 @@ class Passage:
         saved = self.site.phase == "backward" and origin.site.phase in ("input", "forward") and not source.reached_loss
         return How.UNDEFINED if saved and not operator.moves and origin.how is not How.RECEIVED else None
 
-    def _begin(self, output: Tensor, kind: Kind, chosen: Tensor) -> Trace:
+    def _begin(self, output: Tensor, kind: ValueKind, chosen: Tensor) -> Trace:
         """Finite operands gave a non-finite result."""
         if how := self._not_computed(output, kind):
-            is_data = how is How.ARRIVAL or (how is How.LITERAL and kind is Kind.NAN)
+            is_data = how is How.ARRIVAL or (how is How.LITERAL and kind is ValueKind.NAN)
             return Trace(origins.found(_as_input(self.site) if is_data else self.site, output, kind, how), kind)
         source = origins.made(self.call, self.site, output, kind, chosen)
         lost = [mark for mark in self.marks if mark.source.origin.how is How.OVERFLOW]
@@ -131,18 +131,23 @@ class Passage:
             return lost[0].through(self.site, kind, mixes=True)
         return Trace(source, kind)
 
-    def _not_computed(self, output: Tensor, kind: Kind) -> How | None:
+    def _not_computed(self, output: Tensor, kind: ValueKind) -> How | None:
         call = self.call
         if call.operator.role is Role.ADOPTS:
             typed_out = output.numel() <= _LARGEST_WRITTEN_OUT and output.untyped_storage().resizable()
-            literal = typed_out and kind is not Kind.NAN and call.operator.base != "set" and self.site.phase != "input"
+            literal = (
+                typed_out and kind is not ValueKind.NAN and call.operator.base != "set" and self.site.phase != "input"
+            )
             return How.LITERAL if literal else How.ARRIVAL
         constants = [item for item in (*call.args, *call.kwargs.values()) if type(item) is float]
-        if any(map(math.isnan if kind is Kind.NAN else math.isinf, constants)) and "norm" not in call.operator.base:
+        if (
+            any(map(math.isnan if kind is ValueKind.NAN else math.isinf, constants))
+            and "norm" not in call.operator.base
+        ):
             return How.LITERAL
         # Nothing that merely moves finite values, or makes them from nothing, can have done it.
         narrows = any(tensor.dtype != output.dtype for tensor in call.inputs()) and call.operator.transfers
-        can_make = (narrows and kind is not Kind.NAN) or (call.inputs() and not call.operator.moves)
+        can_make = (narrows and kind is not ValueKind.NAN) or (call.inputs() and not call.operator.moves)
         return None if can_make else How.UNSEEN
 
 

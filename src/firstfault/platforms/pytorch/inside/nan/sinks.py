@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..base.frames import as_line, current_spot
 from ..base.journal import Journal
 from ..base.record import Capsule, Sighting, Sink
-from ..dispatch.capsule import Shelf
+from ..dispatch.capsule import CapsuleStore
 from ..training.loop import Training
 from ..training.monitor import Monitor
 from .origins import confirm
@@ -18,11 +18,11 @@ _ALWAYS_SAVED = (Sink.LOSS, Sink.PARAMETER, Sink.STATE, Sink.BUFFER, Sink.REJECT
 
 
 class Sinks:
-    def __init__(self, journal: Journal, training: Training, monitor: Monitor, shelf: Shelf) -> None:
+    def __init__(self, journal: Journal, training: Training, monitor: Monitor, capsules: CapsuleStore) -> None:
         self._journal = journal
         self._training = training
         self._monitor = monitor
-        self._shelf = shelf
+        self._capsules = capsules
         self._saved = 0
 
     def reached(
@@ -66,6 +66,6 @@ class Sinks:
         confirmed = False
         with contextlib.suppress(RuntimeError):  # there may be no room on the device
             confirmed = confirm(source)
-        if name := self._shelf.save(source.kept, {"output": source.output}):
+        if name := self._capsules.save(source.kept, {"output": source.output}):
             source.origin.capsule = Capsule(name, confirmed)
         self._journal.save()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..base.record import How, Kind, Site
+from ..base.record import How, Site, ValueKind
 from ..base.values import kinds_in
-from ..dispatch.call_sites import Place, Places
+from ..dispatch.call_sites import CallSites, RawSite
 from . import origins
 from .traces import ByStorage, Trace, likeliest
 
@@ -24,19 +24,19 @@ class Inflow:
 
 
 class Ledger:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, sites: CallSites) -> None:
         self.held: ByStorage[list[Trace]] = ByStorage()
         # Filled by no operator yet. These are only looked into if they turn out to be non-finite.
-        self.unfilled: ByStorage[tuple[How, Place, str]] = ByStorage()
-        self._places = places
+        self.unfilled: ByStorage[tuple[How, RawSite, str]] = ByStorage()
+        self._sites = sites
 
     def marks(self, tensor: Tensor) -> list[Trace]:
         """The traces that have turned finite."""
-        return [trace for trace in self.held.get(tensor) or () if trace.kind is Kind.FINITE]
+        return [trace for trace in self.held.get(tensor) or () if trace.kind is ValueKind.FINITE]
 
     def inflows(self, tensor: Tensor, values: Tensor | None, noticed_at: Site | None) -> list[Inflow]:
         """What the tensor holds. With `noticed_at`, values of no known origin are given one."""
-        held = [trace for trace in self.held.get(tensor) or () if trace.kind is not Kind.FINITE]
+        held = [trace for trace in self.held.get(tensor) or () if trace.kind is not ValueKind.FINITE]
         if values is None and (held or not self.unfilled.get(tensor)):
             return [Inflow(trace, tensor, None) for trace in held]
         if not held and noticed_at is None:
@@ -50,10 +50,10 @@ class Ledger:
             inflows += alike
         return inflows
 
-    def _stray(self, tensor: Tensor, kind: Kind, noticed_at: Site) -> Trace:
+    def _stray(self, tensor: Tensor, kind: ValueKind, noticed_at: Site) -> Trace:
         how, site = How.UNSEEN, noticed_at
         if unfilled := self.unfilled.get(tensor):
-            how, site = unfilled[0], self._places.site(*unfilled[1:])
+            how, site = unfilled[0], self._sites.site(*unfilled[1:])
         trace = Trace(origins.found(site, tensor, kind, how), kind)
         self.store(tensor, [trace], replace=False)
         return trace

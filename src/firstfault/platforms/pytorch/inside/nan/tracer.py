@@ -11,27 +11,27 @@ from ..base import operators
 from ..base.forks import per_process
 from ..base.frames import Owner, caller, owner_of
 from ..base.operators import Role
-from ..base.record import How, Kind, Site
+from ..base.record import How, Site, ValueKind
 from ..base.values import stored, stored_in
 from ..dispatch.call import Call
-from ..dispatch.call_sites import Places
+from ..dispatch.call_sites import CallSites
 from ..dispatch.launches import Effect
 from ..dispatch.mode import Check
 from ..training.loop import Training
 from . import absorption
 from .absorption import Fate
 from .harm import Harm
-from .propagation import Passage
+from .propagation import Propagation
 from .storages import Ledger
 from .traces import Trace, fills_storage
 from .window import Window
 
 
 class Tracer(Check):
-    def __init__(self, training: Training, places: Places, make_harm: Callable[[Ledger, "Tracer"], Harm]) -> None:
+    def __init__(self, training: Training, sites: CallSites, make_harm: Callable[[Ledger, "Tracer"], Harm]) -> None:
         self._training = training
-        self._places = places
-        self._ledger = Ledger(places)
+        self._sites = sites
+        self._ledger = Ledger(sites)
         per_process(self._begin)
         self.harm = make_harm(self._ledger, self)
 
@@ -79,7 +79,7 @@ class Tracer(Check):
                 key for key, did in effects.items() if did.stored or (did.survived and (fed or key not in call.unread))
             }
             call.outputs = call.written
-            self._follow(Passage(call, self._site(call), ledger, suspects))
+            self._follow(Propagation(call, self._site(call), ledger, suspects))
             for tensor in fresh:
                 if fills_storage(tensor) and not (id(tensor) in effects and effects[id(tensor)].survived):
                     ledger.unfilled.discard(tensor)
@@ -120,14 +120,14 @@ class Tracer(Check):
             for part in call.parts():
                 suspect = any(id(output) in suspects for output in part.outputs)
                 if suspect or any(ledger.held.get(tensor) for tensor in part.inputs() + part.written):
-                    self._follow(Passage(part, self._site(part), ledger, suspects))
+                    self._follow(Propagation(part, self._site(part), ledger, suspects))
         if call.written and call.operator.fills:
             for tensor in call.written:
                 if ledger.unfilled.get(tensor) and fills_storage(tensor):
                     ledger.unfilled.discard(tensor)
 
     def _site(self, call: Call) -> Site:
-        site = self._places.site(call.place, call.operator.name)
+        site = self._sites.site(call.place, call.operator.name)
         if kernel := call.operator.kernel:
             site = dataclasses.replace(site, kernel=True, definition=kernel.line)
         updates = self._training.step and any(tensor.requires_grad and tensor.is_leaf for tensor in call.written)
@@ -135,39 +135,39 @@ class Tracer(Check):
             return dataclasses.replace(site, phase="optimizer")  # a hand-written update counts too
         return site
 
-    def _follow(self, passage: Passage) -> None:
-        call = passage.call
+    def _follow(self, propagation: Propagation) -> None:
+        call = propagation.call
         if call.operator.base == operators.UNSCALE:
-            self.harm.unscaling([inflow.trace for inflow in passage.inflows])
+            self.harm.unscaling([inflow.trace for inflow in propagation.inflows])
             return
-        if passage.inflows and "linalg" in call.operator.base:  # a later operator raises its error
-            self.harm.inspected(passage.inflows[0].trace, None)
+        if propagation.inflows and "linalg" in call.operator.base:  # a later operator raises its error
+            self.harm.inspected(propagation.inflows[0].trace, None)
         for output in call.outputs:
-            traces = passage.non_finite_traces(output)
-            traces += self._absorbed(passage, output, traces)
-            traces += [mark.through(passage.site, Kind.FINITE, mixes=True) for mark in passage.marks]
+            traces = propagation.non_finite_traces(output)
+            traces += self._absorbed(propagation, output, traces)
+            traces += [mark.through(propagation.site, ValueKind.FINITE, mixes=True) for mark in propagation.marks]
             # A write through a view leaves the rest of the storage as it was.
             self._ledger.store(output, traces, replace=fills_storage(output))
 
-    def _absorbed(self, passage: Passage, output: Tensor, came_out: list[Trace]) -> list[Trace]:
+    def _absorbed(self, propagation: Propagation, output: Tensor, came_out: list[Trace]) -> list[Trace]:
         """Act on the values that did not come out, and give the traces of those that left a wrong result."""
         survivors = {trace.source for trace in came_out}
         hidden = []
-        for inflow in passage.inflows:
+        for inflow in propagation.inflows:
             trace = inflow.trace
             if trace.source in survivors:
                 continue
-            fate = absorption.fate(passage, inflow, output)
+            fate = absorption.fate(propagation, inflow, output)
             if output.dtype is torch.bool and fate is not Fate.HARMLESS:
                 self.harm.inspected(trace, inflow.tensor if fate is Fate.TESTED else None)
             if fate is Fate.TESTED:
                 trace.source.origin.tested = True
             elif fate is Fate.HIDDEN:
-                hidden.append(absorption.hidden(passage, trace))
+                hidden.append(absorption.hidden(propagation, trace))
             elif fate is not Fate.HARMLESS:
                 trace.source.origin.repaired = True
             if fate is Fate.CLAMPED:
-                self.harm.clamped(dataclasses.replace(trace, absorbed_by=passage.site))
+                self.harm.clamped(dataclasses.replace(trace, absorbed_by=propagation.site))
         return hidden
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ..base.record import Hop, How, Kind, Origin, Site
+from ..base.record import Hop, How, Origin, Site, ValueKind
 from ..base.values import elements
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Source:
     @property
     def deliberate(self) -> bool:
         """An infinity that the program wrote, such as a mask."""
-        return self.origin.how in (How.LITERAL, How.UNMASKED) and self.origin.kind is not Kind.NAN
+        return self.origin.how in (How.LITERAL, How.UNMASKED) and self.origin.kind is not ValueKind.NAN
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Trace:
     """One source's values in one storage."""
 
     source: Source
-    kind: Kind
+    kind: ValueKind
     chain: tuple[Hop, ...] = ()
     mixed: bool = False
     squashed: bool = False  # it is the x of 1 + x, so that dividing by it rightly gives 0
@@ -56,9 +56,9 @@ class Trace:
 
     def blame(self) -> tuple[bool, int, int]:
         """Sorts the likelier culprit first."""
-        return self.kind is Kind.FINITE, _BLAME.get(self.source.origin.how, 5), self.source.serial
+        return self.kind is ValueKind.FINITE, _BLAME.get(self.source.origin.how, 5), self.source.serial
 
-    def through(self, site: Site, kind: Kind, mixes: bool) -> "Trace":
+    def through(self, site: Site, kind: ValueKind, mixes: bool) -> "Trace":
         chain = [*self.chain, Hop(site, kind)]
         if len(chain) > _LONGEST_CHAIN:
             # Keep both ends and every change of kind.

@@ -13,10 +13,10 @@ from ..base.frames import hide_frame
 from ..base.journal import Journal
 from ..base.operators import Operator
 from ..base.record import Line
-from ..base.safe_hooks import shielded, unobserved
+from ..base.safe_hooks import safe_hook, unobserved
 from ..base.values import floats, has_memory
 from ..dispatch.call import Call
-from ..dispatch.call_sites import Places
+from ..dispatch.call_sites import CallSites
 from ..dispatch.capsule import copied
 from ..dispatch.launches import MOST_BYTES_COPIED, effect
 from ..dispatch.mode import Tracing
@@ -70,22 +70,22 @@ class _ThreadState(threading.local):
 
 
 class TritonKernels:
-    def __init__(self, journal: Journal, places: Places, tracing: Tracing, tracer: Tracer | None) -> None:
-        self._journal, self._places, self._tracing, self._tracer = journal, places, tracing, tracer
+    def __init__(self, journal: Journal, sites: CallSites, tracing: Tracing, tracer: Tracer | None) -> None:
+        self._journal, self._sites, self._tracing, self._tracer = journal, sites, tracing, tracer
         self._thread = _ThreadState()
 
     def install(self) -> None:
-        sys.modules["_firstfault_after_import"].call("triton", self._shielded(self._patch))
+        sys.modules["_firstfault_after_import"].call("triton", self._safe_hook(self._patch))
 
     def _patch(self) -> None:
         self._watch_launches(sys.modules["triton.runtime.jit"])
         self._ignore_tuning(sys.modules["triton.runtime.autotuner"])
 
-    def _shielded(self, hook: Any) -> Any:
-        return shielded(self._journal, "Triton's kernels", hook)
+    def _safe_hook(self, hook: Any) -> Any:
+        return safe_hook(self._journal, "Triton's kernels", hook)
 
     def _watch_launches(self, module: Any) -> None:
-        original, before, after = module.JITFunction.run, self._shielded(self._before), self._shielded(self._after)
+        original, before, after = module.JITFunction.run, self._safe_hook(self._before), self._safe_hook(self._after)
 
         @functools.wraps(original)
         def run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,7 +131,7 @@ class TritonKernels:
         if sum(tensor.nbytes for tensor in tensors) > MOST_BYTES_COPIED:
             self._journal.unwatched(f"launches of {operator.name} with more than 2 GiB of arguments")
             return None
-        call = Call(operator, (), arguments, self._places.here(in_place=False))
+        call = Call(operator, (), arguments, self._sites.here(in_place=False))
         with unobserved():
             self._tracer.settle()  # it may overwrite what has yet to be checked
             call.copies = {id(tensor): copied(tensor, tensor.device, exactly=True) for tensor in tensors}

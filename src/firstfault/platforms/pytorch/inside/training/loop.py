@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ..base.frames import caller
 from ..base.journal import Journal
-from ..base.safe_hooks import precede, shielded, unobserved
+from ..base.safe_hooks import precede, safe_hook, unobserved
 from ..base.values import stored
 
 _SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler"
@@ -65,7 +65,7 @@ class Training:
 
     def install(self) -> None:
         def hook(method: Callable[..., None]) -> Callable[..., Any]:
-            return shielded(self._journal, "the loss and the parameters", method)
+            return safe_hook(self._journal, "the loss and the parameters", method)
 
         # This runs just before the engine does. A wrapper around backward() itself would stand in every traceback.
         precede(torch.autograd, "_make_grads", hook(self._before_backward))

@@ -14,7 +14,7 @@ from torch.nn import Module
 
 from ..base.frames import hide_frame
 from ..base.journal import Journal
-from ..base.safe_hooks import shielded
+from ..base.safe_hooks import safe_hook
 
 _UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
 
@@ -42,7 +42,7 @@ class Modules:
         self.running = _Running()
         self._names: dict[int, str] = {}
         self._alive: dict[int, weakref.ref[Module]] = {}
-        self._learn = shielded(journal, "the names of modules", self._learn_tree)
+        self._learn = safe_hook(journal, "the names of modules", self._learn_tree)
 
     def install(self) -> None:
         original: Any = Module._call_impl

@@ -13,8 +13,8 @@ from torch.optim import Optimizer
 from ..base.forks import per_process
 from ..base.frames import Spot, as_line, current_spot
 from ..base.journal import Journal
-from ..base.readback import Mailbox
-from ..base.record import Kind, Scaling, Sighting, Sink
+from ..base.readback import Readback
+from ..base.record import Scaling, Sighting, Sink, ValueKind
 from ..base.values import floats, kind_of, peak, peaks_on_device, stored
 from .loop import Listener, Training
 from .modules import name_of_tensor
@@ -77,7 +77,7 @@ class Monitor(Listener):
 
     def _begin(self) -> None:
         self.history = History()
-        self._mailbox = Mailbox()
+        self._readback = Readback()
         self._lock = threading.RLock()
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Watched] = weakref.WeakKeyDictionary()
         self._bad_loss: Sighting | None = None  # if the latest loss was one
@@ -88,14 +88,14 @@ class Monitor(Listener):
     def loss(self, loss: Tensor) -> None:
         if self._reachable(loss):
             with self._lock:
-                self._mailbox.post(loss, partial(self._got_loss, self._training.step, current_spot()))
+                self._readback.post(loss, partial(self._got_loss, self._training.step, current_spot()))
 
     def stepping(self, optimizer: Optimizer) -> None:
         if optimizer not in self._optimizers:
             watched = self._optimizers[optimizer] = _Watched(optimizer)
             with self._lock:
                 for parameters, peaks in self._peaks(optimizer, watched):
-                    self._mailbox.post(peaks, partial(self._got_first_peaks, watched, parameters))
+                    self._readback.post(peaks, partial(self._got_first_peaks, watched, parameters))
 
     def stepped(self, optimizer: Optimizer) -> None:
         watched, step, start = self._optimizers.get(optimizer), self._training.step, time.perf_counter()
@@ -105,23 +105,23 @@ class Monitor(Listener):
                 if not watched.left_out:
                     self._check(optimizer, watched, step)
                     watched.due = start + (time.perf_counter() - start) / _SHARE_OF_TIME
-            self._mailbox.post([], self._got_step)
+            self._readback.post([], self._got_step)
 
     def _check(self, optimizer: Optimizer, watched: _Watched, step: int) -> None:
         for parameters, peaks in self._peaks(optimizer, watched):
-            self._mailbox.post(peaks, partial(self._got_peaks, watched, parameters, step, current_spot()))
-        self._mailbox.post([], partial(self._passed, watched, step))
+            self._readback.post(peaks, partial(self._got_peaks, watched, parameters, step, current_spot()))
+        self._readback.post([], partial(self._passed, watched, step))
 
     def scaling(self, found: list[Tensor]) -> None:
         with self._lock:
             for flag in filter(self._reachable, found):
-                self._mailbox.post(flag, self._got_flag)
+                self._readback.post(flag, self._got_flag)
 
     def scaled(self, scaler: object, scale: Tensor) -> None:
         if self._reachable(scale):
             with self._lock:
                 scaling = self._scalers.setdefault(scaler, Scaling(0.0))
-                self._mailbox.post(scale, partial(self._got_scale, scaling, self._training.step))
+                self._readback.post(scale, partial(self._got_scale, scaling, self._training.step))
 
     def finish(self) -> None:
         with self._lock:
@@ -130,13 +130,13 @@ class Monitor(Listener):
                 if watched.left_out and not self._parameters_lost:
                     watched.left_out = False
                     self._check(optimizer, watched, last)
-            if not self._mailbox.close():
+            if not self._readback.close():
                 self._journal.unwatched("the last steps, which the device had not finished when the program ended")
 
     def catch_up(self) -> None:
         """Take in what has arrived."""
         with self._lock:
-            self._mailbox.deliver()
+            self._readback.deliver()
 
     def _reachable(self, tensor: Tensor) -> bool:
         if not (tensor.is_cuda or tensor.is_cpu):
@@ -232,7 +232,7 @@ class Monitor(Listener):
     def _add(
         self, sink: Sink, value: float, step: int, spot: Spot | None, name: str | None = None, before: int | None = None
     ) -> Sighting:
-        kind: Kind = kind_of(value)
+        kind: ValueKind = kind_of(value)
         sighting = Sighting(sink, kind, step, time.time(), step, self._journal.record.good_steps, line=as_line(spot))
         sighting.name, sighting.checked_before, sighting.losses = name, before, self.history.losses()
         self._journal.add(sink, sighting)
