@@ -4,6 +4,7 @@ from firstfault.judge import judge
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Role, Rule, Witness
 from firstfault.model.fault import Fault, Location
+from firstfault.model.tag import Tag
 
 FAULT, ERROR, SUSPECT, SYMPTOM, HINT = Role.FAULT, Role.ERROR, Role.SUSPECT, Role.SYMPTOM, Role.HINT
 
@@ -13,7 +14,9 @@ def event(witness, log, name, what, line, role, **fields):
     cause, *kinds = what.split()
     own = {key: fields.pop(key) for key in list(fields) if key in Event.__struct_fields__}
     fault = Fault(cause=Cause(cause), summary=name, log=log and Location(log, line), **fields)
-    return Event(fault=fault, role=role, witness=witness, kinds=frozenset(kinds), position=line, **own)
+    tags = frozenset(tag for tag in Tag if tag in kinds)
+    own |= {"tags": tags, "rule_kinds": frozenset(kinds) - tags}
+    return Event(fault=fault, role=role, witness=witness, position=line, **own)
 
 
 def job(name, what="host-exception", line=100, role=ERROR, log="job.log", **fields):

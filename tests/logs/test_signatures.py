@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from firstfault.logs import engine
+from firstfault.logs import compiling, engine
 from firstfault.logs.blocks import Block
 from firstfault.logs.fields import FieldReader
 from firstfault.logs.source import Source
-from firstfault.model.cause import Cause
 from firstfault.model.event import Findings
+from firstfault.platforms.ascend.kinds import NpuKind
 from firstfault.workflows.analysis.logs import catalogue
 
 CATALOGUE = catalogue()
@@ -72,11 +72,27 @@ def test_whatever_names_a_cause_gives_advice():
     assert not bare
 
 
-def test_rules_name_kinds_that_exist():
+def test_each_declared_kind_is_both_given_and_read():
     entries = [*CONTENT.signature, *(row for table in CONTENT.table.values() for row in table.rows)]
-    added_by_code = {"*", "flight-record", "npu-remote"}
-    known = {kind for entry in entries for kind in entry.kinds} | {cause.value for cause in Cause} | added_by_code
-    assert {kind for rule in CONTENT.rule for kind in rule.cause | rule.explains} - known == set()
+    given = {kind for entry in entries for kind in entry.kinds} | {"flight-record", *NpuKind}
+    read = {kind for rule in CONTENT.rule for kind in rule.cause | rule.explains} | set(NpuKind)
+    assert given == set(CONTENT.kinds) <= read
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        '[[signature]]\nid = "a"\nmatch = "a"\nexample = "a"\nkinds = ["ours"]',
+        '[[rule]]\ncause = ["ours"]\nexplains = ["vague", "network", "*"]\nbecause = "it does"',
+    ],
+)
+def test_an_undeclared_kind_is_refused(tmp_path, entry):
+    path = tmp_path / "signatures.toml"
+    path.write_text(entry)
+    with pytest.raises(ValueError, match="ours"):
+        compiling.merged([path])
+    path.write_text(f'{entry}\n[kinds]\nours = "its meaning"')
+    assert list(compiling.merged([path]).kinds) == ["ours"]
 
 
 @pytest.mark.parametrize(

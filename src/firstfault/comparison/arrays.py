@@ -10,7 +10,7 @@ from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_number, shown, widened
 from firstfault.comparison.scan import ulp_distance
 from firstfault.comparison.shapes.base import ErrorPattern
-from firstfault.comparison.shapes.causes import USUAL_CAUSE, usual_cause
+from firstfault.comparison.shapes.causes import usual_cause
 from firstfault.comparison.shapes.error_map import LEGEND, drawn, map_errors
 from firstfault.comparison.shapes.how import classify_error
 from firstfault.comparison.shapes.where import ErrorRegion, find_region
@@ -20,6 +20,7 @@ from firstfault.comparison.wrong_set import WrongSet
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.comparison import Comparison, How, Where, WorstError
 from firstfault.model.fault import Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 
 RUN_AGAIN = Step("Run it again and pass both results, to see whether the error repeats.")
@@ -38,7 +39,7 @@ def compare_arrays(expected: Array, actual: Array, tolerance: Tolerance | Limits
         comparison.tolerance = difference.limits.applied()
         _fill_worst(comparison, difference)
         finding = _diagnosis(difference, comparison) if comparison.count else _agreement(difference, comparison)
-    finding.evidence.append(Note(str(difference.limits), "tolerance"))
+    finding.evidence.append(Note(str(difference.limits), Label.TOLERANCE))
     if expected.dtype.name != actual.dtype.name and isinstance(tolerance, Tolerance) and is_number(actual.dtype):
         finding.warnings.append(Note(f"the types differ: expected {expected.dtype.name}, actual {actual.dtype.name}"))
     return finding
@@ -83,11 +84,11 @@ def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
     sampled = f" (judged on {errors.positions.size:,} of them)" * (errors.positions.size < wrong.count)
     finding.evidence[1:1] = [
         Note(pattern.detail + sampled, "how"),
-        Note(f"{comparison.first}: {values}", "first"),
+        Note(f"{comparison.first}: {values}", Label.FIRST),
         *_worst_notes(comparison),
     ]
     if cause := usual_cause(difference, place, pattern):
-        finding.evidence.append(Note(cause, USUAL_CAUSE, Certainty.INFERRED))
+        finding.evidence.append(Note(cause, Label.USUAL_CAUSE, Certainty.INFERRED))
     unexplained = pattern.how is How.BIT_FLIP or not (cause or pattern.how is How.PRECISION)
     if pattern.advice:
         finding.next_steps.append(Step(pattern.advice))
@@ -113,7 +114,7 @@ def placed(wrong: WrongSet, place: ErrorRegion, pattern: ErrorPattern, compariso
     evidence = [Note(place.detail, "where")]
     if wrong.size >= _LEAST_MAPPED and 1 < wrong.count < wrong.size:
         layout = f"rows of {comparison.map.row_length:,}" if comparison.map.folded else str(list(wrong.shape))
-        evidence.append(Note(f"{layout}: {LEGEND}", "map", lines=drawn(comparison.map)))
+        evidence.append(Note(f"{layout}: {LEGEND}", Label.MAP, lines=drawn(comparison.map)))
     return Finding(Outcome.FAULT, f"{headline}: {shape}" if shape else headline, comparison, evidence, wrong=wrong)
 
 

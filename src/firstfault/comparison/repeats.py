@@ -9,6 +9,7 @@ from firstfault.comparison.shapes.causes import fitting_repeats
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.comparison import Repeats
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 
 _MOST_LISTED = 8
 _SAME_PLACES = 0.95  # values at the edge of the tolerance come and go with rounding
@@ -64,7 +65,7 @@ def across_runs(names: Sequence[str], findings: Sequence[Finding], agree: Callab
             "runs",
             lines=lines,
         ),
-        Note(f"{observed}: {meaning}", "repeats", Certainty.INFERRED),
+        Note(f"{observed}: {meaning}", Label.REPEATS, Certainty.INFERRED),
     ]
     evidence = fitting_repeats(
         first.evidence, first.comparison.how, repeats=repeats in (Repeats.SAME, Repeats.SAME_PLACES)

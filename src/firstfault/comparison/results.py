@@ -17,6 +17,7 @@ from firstfault.model.cause import Outcome
 from firstfault.model.comparison import Entry
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 
 _MOST_LISTED = 8
 
@@ -192,6 +193,6 @@ def _overview(findings: dict[str, Finding], troubled: Sequence[str], shown: str)
 def _tolerances(findings: dict[str, Finding]) -> list[Note]:
     rules = {applied.rule for finding in findings.values() if (applied := finding.comparison.tolerance)}
     if "default" in rules:
-        return [Note("the default for each entry's type and scale", "tolerance")]
-    notes = [note for finding in findings.values() for note in finding.evidence if note.label == "tolerance"]
+        return [Note("the default for each entry's type and scale", Label.TOLERANCE)]
+    notes = [note for finding in findings.values() for note in finding.evidence if note.label == Label.TOLERANCE]
     return [note for note in notes if "as asked" in note.text][:1] or notes[:1]

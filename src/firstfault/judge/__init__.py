@@ -12,6 +12,8 @@ from firstfault.judge.timeline import timeline
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 from firstfault.model.verdict import Verdict
 
 _MOST_NOTES = 100
@@ -33,7 +35,7 @@ def judge(findings: Findings, exit_status: int | None = None) -> Verdict:
         next_steps=list(findings.next_steps),
         exit_status=exit_status,
     )
-    accounted = {id(event) for event in findings.events if "last-resort" in event.kinds}
+    accounted = {id(event) for event in findings.events if Tag.LAST_RESORT in event.tags}
     if chain := trace(live, findings.rules):
         told = [event for event in live if id(event) not in accounted or event is chain[-1][0]]
         accounted |= _blame(verdict, chain, told, findings.failures)
@@ -68,9 +70,9 @@ def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], failu
     if verdict.fault.rank is None and len(ranks) == 1 and len({e.fault.pid for e in repeats} - {None}) <= 1:
         (verdict.fault.rank,) = ranks  # one process reported it twice, once with its rank
     if len(ranks) > 1:
-        verdict.evidence.append(Note(f"the same on {ranks_of(repeats)}", "repeated"))
+        verdict.evidence.append(Note(f"the same on {ranks_of(repeats)}", Label.REPEATED))
     elif (count := sum(event.count for event in repeats)) > 1:
-        verdict.evidence.append(Note(f"reported {count:,} times", "repeated"))
+        verdict.evidence.append(Note(f"reported {count:,} times", Label.REPEATED))
     for (effect, _), (_, rule) in pairwise(chain):
         if rule and effect.fault.cause is not first.fault.cause:
             text = f'it explains "{effect.fault.summary}": {rule.because}'
@@ -100,9 +102,9 @@ def _add_echo(verdict: Verdict, echo: Event) -> None:
     """The recorder's account stands. The log adds only its line, and a framework's own figures."""
     assert verdict.fault
     verdict.fault.log = verdict.fault.log or echo.fault.log
-    verdict.evidence += [note for note in echo.evidence if note.label == "detail"]
-    if "asynchronous" in echo.kinds and verdict.fault.kernel:
-        verdict.evidence += [note for note in echo.evidence if note.label == "surfaced"]
+    verdict.evidence += [note for note in echo.evidence if note.label == Label.DETAIL]
+    if Tag.ASYNCHRONOUS in echo.tags and verdict.fault.kernel:
+        verdict.evidence += [note for note in echo.evidence if note.label == Label.SURFACED]
 
 
 def _completed(chain: Sequence[Link]) -> Fault:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from firstfault.judge.order import earliest, far_apart, log_of, precedes
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Role, Rule, Witness
+from firstfault.model.tag import Tag
 
 # An event, and the rule by which it explains the one before it in the chain.
 Link = tuple[Event, Rule | None]
@@ -12,7 +13,7 @@ Link = tuple[Event, Rule | None]
 _HARDWARE = (Cause.MEMORY_HARDWARE, Cause.INTERCONNECT, Cause.THERMAL_POWER, Cause.DEVICE_LOST)
 _WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT, Cause.NETWORK, Cause.KILLED)
 # How a program ends once it has noticed an error, whatever that error was.
-_REACTIONS = {"vague", "victim", "catch-all", "host-crash", "unknown-device-error", "invalid-api-use"}
+_REACTIONS = {Tag.VAGUE, Tag.VICTIM, Tag.CATCH_ALL, Cause.HOST_CRASH, Cause.UNKNOWN_DEVICE_ERROR, Cause.INVALID_API_USE}
 _TIERS = {Role.FAULT: 0, Role.ERROR: 0, Role.SUSPECT: 1, Role.SYMPTOM: 2}
 
 _FAILING_HARDWARE = Rule(cause=frozenset(), explains=frozenset(), because="failing hardware makes any work on it fail")
@@ -20,7 +21,7 @@ _PEER_FAILED = Rule(cause=frozenset(), explains=frozenset(), because="one rank's
 
 
 def kinds(event: Event) -> frozenset[str]:
-    return event.kinds | {event.fault.cause.value, "*"}
+    return event.rule_kinds | event.tags | {event.fault.cause, "*"}
 
 
 def trace(events: Sequence[Event], rules: Sequence[Rule]) -> list[Link]:
@@ -68,8 +69,8 @@ def _explanation(effect: Event, events: Sequence[Event], rules: Sequence[Rule], 
 
 
 def explains(rule: Rule, cause: Event, effect: Event) -> bool:
-    too_weak_by_its_cause_alone = cause.role in (Role.HINT, Role.SYMPTOM) or "probe" in cause.kinds
-    offered = cause.kinds if too_weak_by_its_cause_alone else kinds(cause)
+    too_weak_by_its_cause_alone = cause.role in (Role.HINT, Role.SYMPTOM) or Tag.PROBE in cause.tags
+    offered = cause.rule_kinds | cause.tags if too_weak_by_its_cause_alone else kinds(cause)
     if rule.cause.isdisjoint(offered) or far_apart(cause, effect):
         return False
     if rule.system and cause.witness is not Witness.SYSTEM_LOG:
@@ -121,7 +122,7 @@ def _is_failing_hardware(event: Event) -> bool:
 def _is_failed_peer(logged: Event, recorded: Event) -> bool:
     if logged.role is Role.SYMPTOM or logged.fault.cause in (recorded.fault.cause, *_WAITING):
         return False
-    if not different_processes(logged, recorded) or "victim" in logged.kinds:
+    if not different_processes(logged, recorded) or Tag.VICTIM in logged.tags:
         return False
     order = precedes(logged, recorded)
     return recorded.fault.cause in _WAITING if order is None else order

@@ -17,6 +17,7 @@ from firstfault.logs.fuzzy_codes import LooseTable
 from firstfault.logs.lines import Line, LineReader
 from firstfault.logs.signature import Part, Row, Signature, SignatureFile
 from firstfault.model.errors import InputError
+from firstfault.model.tag import Tag
 from firstfault.storage.private import make_private_folder, write_private
 
 Match = tuple[Signature, dict[str, str]]
@@ -77,16 +78,16 @@ class Catalogue:
         text = line.text.encode(errors="replace")
         indexes = {index for patterns in (self.rare, self.common) for _, index in patterns.find(text)}
         candidates = [self.signatures[index] for index in sorted(indexes) if index < len(self.signatures)]
-        for quotation in (signature for signature in candidates if "quotation" in signature.kinds):
+        for quotation in (signature for signature in candidates if Tag.QUOTATION in signature.tags):
             line = self._without(quotation, line)
         facts = [signature for signature in candidates if signature.role == "fact"]
-        rivals = [each for each in candidates if each.role != "fact" and "quotation" not in each.kinds]
+        rivals = [each for each in candidates if each.role != "fact" and Tag.QUOTATION not in each.tags]
         rivals.sort(
             key=lambda signature: (-signature.priority, signature.role != "noise", _PARTS.index(signature.role))
         )
         best = next(filter(None, (self.confirm(signature, line) for signature in rivals)), None)
         if best and best[0].role == "noise":
-            best, facts = None, [signature for signature in facts if "recovery" in signature.kinds]
+            best, facts = None, [signature for signature in facts if Tag.RECOVERY in signature.tags]
         return list(filter(None, [best, *(self.confirm(signature, line) for signature in facts)]))
 
     def _without(self, quotation: Signature, line: Line) -> Line:

@@ -11,7 +11,9 @@ import msgspec
 
 from firstfault.logs import project
 from firstfault.logs.signature import SignatureFile
+from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
+from firstfault.model.tag import Tag
 from firstfault.text_files import open_text
 
 if sys.version_info >= (3, 11):
@@ -41,7 +43,17 @@ def merged(paths: Sequence[Path], project_file: Path | None = None) -> Signature
         whole.prefix += part.prefix
         whole.file_name += part.file_name
         whole.field += part.field
+        whole.kinds |= part.kinds
+    _refuse_undeclared_kinds(whole)
     return whole
+
+
+def _refuse_undeclared_kinds(content: SignatureFile) -> None:
+    rows = [row for table in content.table.values() for row in table.rows]
+    given = {kind for entries in (content.signature, rows) for entry in entries for kind in entry.kinds}
+    in_rules = {kind for rule in content.rule for kind in rule.cause | rule.explains} - {"*", *Cause, *Tag}
+    if undeclared := sorted((given | in_rules) - content.kinds.keys()):
+        raise ValueError(f"no signature file declares {', '.join(undeclared)} in [kinds]; a Tag goes under `tags`")
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -73,7 +85,7 @@ def databases(content: SignatureFile) -> dict[str, bytes]:
         trigger = signature.trigger or signature.match
         if signature.table:
             trigger = content.table[signature.table].spelt_out(trigger)
-        if signature.role == "progress" or "not-progress" in signature.kinds:
+        if signature.role == "progress" or Tag.NOT_PROGRESS in signature.tags:
             group = "progress"
         else:
             group = "common" if signature.common or signature.role in ("finish", "noise") else "rare"

@@ -10,6 +10,7 @@ from firstfault.logs.lines import Line
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Note
+from firstfault.model.tag import Tag
 
 _STEPS_THAT_OUTLIVE = 3  # fewer may be a buffer's last lines, or a progress bar's last redraw
 _STEPS_OF_A_RUN = 5
@@ -36,19 +37,19 @@ class OutlivedCheck:
         self._progress = sorted(set(log.progress) - reported)
         self._deaths = [hit for hit in log.hits if _shows_death(hit)]
         self._death_positions = [hit.position for hit in self._deaths]
-        self._exits = [hit for hit in log.hits if "exit" in hit.signature.kinds]
+        self._exits = [hit for hit in log.hits if Tag.EXIT in hit.signature.tags]
         self._exit_positions = [hit.position for hit in self._exits]
         self._finish_hits = [hit for hit in log.hits if hit.signature.role == "finish"]
         self._finishes = [hit.position for hit in self._finish_hits]
         self._shutdowns = [hit.position for hit in log.hits if hit.signature.role == "shutdown"]
-        self._recoveries = [hit for hit in log.hits if "recovery" in hit.signature.kinds]
+        self._recoveries = [hit for hit in log.hits if Tag.RECOVERY in hit.signature.tags]
         self._recovery_lines = [hit.line.number for hit in self._recoveries]
-        self._results = [hit.position for hit in log.hits if "result" in hit.signature.kinds]
-        self._starts = [hit.position for hit in log.hits if "start" in hit.signature.kinds]
-        self._new_runs = [hit for hit in log.hits if "new-run" in hit.signature.kinds]
+        self._results = [hit.position for hit in log.hits if Tag.RESULT in hit.signature.tags]
+        self._starts = [hit.position for hit in log.hits if Tag.START in hit.signature.tags]
+        self._new_runs = [hit for hit in log.hits if Tag.NEW_RUN in hit.signature.tags]
         self._new_run_positions = [hit.position for hit in self._new_runs]
         unexplained = (hit for hit in log.hits if hit.signature.role == "symptom" and not hit.event)
-        failures = (hit.position for hit in unexplained if "clearing-up" not in hit.signature.kinds)
+        failures = (hit.position for hit in unexplained if Tag.CLEARING_UP not in hit.signature.tags)
         self._first_failure = next(failures, log.size)
 
     @property
@@ -63,12 +64,12 @@ class OutlivedCheck:
             event.evidence.append(_LATER_RUN)
         if event.role is Role.FAULT:
             return
-        event.outlived |= self.went_on(hit, event.role) or ("at-exit" in event.kinds and self.finished)
-        if "own-words" in event.kinds and hit.line.is_quiet and not self._next_death(hit):
+        event.outlived |= self.went_on(hit, event.role) or (Tag.AT_EXIT in event.tags and self.finished)
+        if Tag.OWN_WORDS in event.tags and hit.line.is_quiet and not self._next_death(hit):
             event.role = Role.HINT
         if event.role is Role.SUSPECT and (self._is_teardown(hit) or not self.fails_soon(hit)):
             event.role = Role.HINT
-        if event.fault.cause is Cause.KILLED and "signalled" in event.kinds and hit.position > self._first_failure:
+        if event.fault.cause is Cause.KILLED and Tag.SIGNALLED in event.tags and hit.position > self._first_failure:
             event.role = Role.HINT  # a launcher clearing up after a failure
 
     def went_on(self, hit: Hit, role: Role) -> bool:
@@ -81,7 +82,7 @@ class OutlivedCheck:
             return False
         if role is Role.ERROR and self._ends_its_run(hit):
             return False
-        if death and hit.event and "no-traceback" in hit.event.kinds and "scheduler" in death.signature.kinds:
+        if death and hit.event and Tag.NO_TRACEBACK in hit.event.tags and Tag.SCHEDULER in death.signature.tags:
             return True  # it ran on until its time was up
         until = death.position if death else self._log.size
         steps = _between(self._progress, hit.last_position, until)
@@ -92,7 +93,7 @@ class OutlivedCheck:
             return True
         if not death and self._recovers(hit, steps + len(finishes)):
             return True
-        if hit.event and "exception" in hit.event.kinds and not death and hit.count == 1:
+        if hit.event and Tag.EXCEPTION in hit.event.tags and not death and hit.count == 1:
             return steps >= _STEPS_THAT_OUTLIVE or self._log.lines - hit.line.number > _LINES_THAT_OUTLIVE
         return steps >= (1 if role is Role.SUSPECT and not death else _STEPS_THAT_OUTLIVE)
 
@@ -105,8 +106,8 @@ class OutlivedCheck:
         following = bisect_right(self._recovery_lines, last.line.number - 1)
         said = self._recoveries[following] if following < len(self._recoveries) else None
         if said is None or said.line.number - last.line.number > _LINES_TO_RECOVER:
-            return works and hit.event is not None and "probe" in hit.event.kinds
-        if "fallback" in said.signature.kinds:  # the device's work did fail, so it takes more to show a good end
+            return works and hit.event is not None and Tag.PROBE in hit.event.tags
+        if Tag.FALLBACK in said.signature.tags:  # the device's work did fail, so it takes more to show a good end
             return works
         return works or (self._log.lines > self._recovery_lines[-1] and said.line.number >= self._last_trouble)
 
@@ -134,7 +135,7 @@ class OutlivedCheck:
     def _ends_after(self, hit: Hit) -> bool:
         if death := self._next_death(hit):
             return death.line.number - hit.line.number <= _LINES_BEFORE_DEATH
-        if (hit.event and "lasting" in hit.event.kinds) or _is_fatal(hit.line):
+        if (hit.event and Tag.LASTING in hit.event.tags) or _is_fatal(hit.line):
             return True
         sayings = (line for line in hit.after(_LONGEST_STACK) if not _STACK_OR_RULE.search(line.message))
         is_error = hit.line.level == "E" or _ERROR.match(hit.line.message)
@@ -189,7 +190,7 @@ def _is_fatal(line: Line) -> bool:
 def _is_scripts_echo(finish: Hit, hit: Hit, role: Role) -> bool:
     """A batch script says "finished" whether or not its command failed."""
     is_next = finish.line.number - hit.line.number <= _LINES_OF_AN_EPILOGUE
-    return role in (Role.ERROR, Role.SYMPTOM) and "in-words" in finish.signature.kinds and is_next
+    return role in (Role.ERROR, Role.SYMPTOM) and Tag.IN_WORDS in finish.signature.tags and is_next
 
 
 def _is_last_word_of_its_rank(hit: Hit, death: Hit | None) -> bool:
@@ -200,7 +201,7 @@ def _is_last_word_of_its_rank(hit: Hit, death: Hit | None) -> bool:
 
 
 def _shows_death(hit: Hit) -> bool:
-    return hit.final or "ended" in (hit.event.kinds if hit.event else hit.signature.kinds)
+    return hit.final or Tag.ENDED in (hit.event or hit.signature).tags
 
 
 def _between(positions: list[int], start: int, end: int) -> int:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from firstfault.model.cause import Cause
 from firstfault.model.event import Rule
+from firstfault.model.tag import Tag
 
 # The first five become events of that `Role`. Earlier ones win when several signatures match one line.
 Part = Literal[
@@ -28,6 +29,7 @@ class Signature(Entry, kw_only=True):
     detail_lines: int = 0
     role: Part = "error"
     cause: Cause | None = None
+    tags: frozenset[Tag] = frozenset()
     kinds: frozenset[str] = frozenset()
     witness: Literal["job", "system"] = "job"
     priority: int = 0
@@ -55,6 +57,7 @@ class Row(Entry, kw_only=True):
     means: str | None = None
     cause: Cause | None = None
     role: Part | None = None
+    tags: frozenset[Tag] = frozenset()
     kinds: frozenset[str] = frozenset()
     advice: str | None = None
 
@@ -96,4 +99,5 @@ class SignatureFile(Entry, kw_only=True):
     prefix: list[Pattern] = []
     file_name: list[Pattern] = []
     field: list[Field] = []
+    kinds: dict[str, str] = {}  # each name that rules use besides causes and tags, with its meaning
     advice: dict[Cause, str] = {}

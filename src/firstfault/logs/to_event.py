@@ -8,6 +8,7 @@ from firstfault.logs.lines import whole_number
 from firstfault.logs.signature import Row
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Dim3, Fault, Location, Note, Step
+from firstfault.model.label import Label
 
 _ROLES = {role.value: role for role in Role}
 _LONGEST_SUMMARY = 200
@@ -39,9 +40,10 @@ def describe(hit: Hit, catalogue: Catalogue) -> None:
         role=role,
         witness=Witness.SYSTEM_LOG if signature.witness == "system" else Witness.JOB_LOG,
         count=hit.count,
-        evidence=[Note(fields["note"], "detail")] if "note" in fields else [],
+        evidence=[Note(fields["note"], Label.DETAIL)] if "note" in fields else [],
         next_steps=[Step(advice)] if advice else [],
-        kinds=signature.kinds | row.kinds,
+        tags=signature.tags | row.tags,
+        rule_kinds=signature.kinds | row.kinds,
         position=hit.position,
     )
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from firstfault.model.comparison import Comparison
 from firstfault.model.fault import Fault, Note, Reproducer, Step
+from firstfault.model.tag import Tag
 
 
 class Role(Enum):
@@ -37,14 +38,15 @@ class Event(Struct, kw_only=True):
     next_steps: list[Step] = []
     reproducer: Reproducer | None = None
     comparison: Comparison | None = None
-    kinds: frozenset[str] = frozenset()  # what rules call it, besides its cause
+    tags: frozenset[Tag] = frozenset()
+    rule_kinds: frozenset[str] = frozenset()  # names that a platform declares in `[kinds]`, for its rules
     position: int = 0  # its order within its log
     outlived: bool = False  # the job evidently went on, or was already being shut down
     reporter: int | None = None  # the rank that saw it, where the fault's own is the rank that it was waiting for
 
 
 class Rule(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """An event of one kind explains an event of another. A kind is a cause, one of `Event.kinds`, or `*`."""
+    """An event of one kind explains an event of another. A kind is a cause, a tag, a declared kind, or `*`."""
 
     cause: frozenset[str]
     explains: frozenset[str]

@@ -5,12 +5,12 @@ import time
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.tag import Tag
 from firstfault.model.wording import duration
 from firstfault.runfolder.folder import HEARTBEAT_SECONDS, SavedRun
 from firstfault.runfolder.process_tree import Entry, Tree
 
 OWN_CLOCK_ERROR = 0.05  # seconds between a process's deed and the watcher's hearing of it
-FROM_OUTSIDE = "from-outside"  # the kind of a kill that was sent to the job
 
 # By Linux's numbers, whatever machine reads the folder.
 _CRASHES = {
@@ -65,8 +65,8 @@ def death_by_signal(who: str, number: int, *, pid: int | None, time: float | Non
         fault = Fault(cause=Cause.KILLED, summary=f"{who} was killed by {name}", code=name, pid=pid)
         advice = _ADVICE.get(name, "")
     steps = [Step(advice)] if advice else []
-    kinds = frozenset({"death"})
-    return Event(fault=fault, role=Role.SUSPECT, witness=Witness.JOB_LOG, time=time, next_steps=steps, kinds=kinds)
+    tags = frozenset({Tag.DEATH})
+    return Event(fault=fault, role=Role.SUSPECT, witness=Witness.JOB_LOG, time=time, next_steps=steps, tags=tags)
 
 
 def cut_short(run: SavedRun) -> bool:
@@ -91,7 +91,7 @@ def add_endings(run: SavedRun, tree: Tree, findings: Findings) -> None:
     elif number and not _lost_its_reader(run) and not _explained(number, run.pid, findings.events):
         findings.events.append(_own_death(run, number))
     _tell_each_crash_once(findings.events)
-    if any(FROM_OUTSIDE in event.kinds for event in findings.events) or _answered_a_kill(run, findings):
+    if any(Tag.FROM_OUTSIDE in event.tags for event in findings.events) or _answered_a_kill(run, findings):
         _demote_shutdown_noise(findings.events)
     if run.outlived:
         findings.warnings.append(Note("the program left processes running, and what they did later is not checked"))
@@ -109,10 +109,10 @@ def crashes_of_device_users(tree: Tree, known: list[Event]) -> list[Event]:
 def _tell_each_crash_once(events: list[Event]) -> None:
     """The kernel's line and the process's status are one crash, and neither follows from the other."""
     crashes = [event for event in events if event.fault.cause is Cause.HOST_CRASH and event.fault.pid]
-    logged = {e.fault.pid: e.fault for e in crashes if e.witness is Witness.SYSTEM_LOG and "death" not in e.kinds}
+    logged = {e.fault.pid: e.fault for e in crashes if e.witness is Witness.SYSTEM_LOG and Tag.DEATH not in e.tags}
     for death in crashes:
-        if "death" in death.kinds and death.role is Role.SUSPECT and (fault := logged.pop(death.fault.pid, None)):
-            death.kinds |= {"last-resort"}
+        if Tag.DEATH in death.tags and death.role is Role.SUSPECT and (fault := logged.pop(death.fault.pid, None)):
+            death.tags |= {Tag.LAST_RESORT}
             fault.code = fault.code or death.fault.code
             fault.summary += f" ({death.fault.code})"
 
@@ -143,18 +143,18 @@ def _answered_a_kill(run: SavedRun, findings: Findings) -> bool:
 
 
 def _demote_shutdown_noise(events: list[Event]) -> None:
-    since = min(event.time or 0 for event in events if FROM_OUTSIDE in event.kinds) - OWN_CLOCK_ERROR
+    since = min(event.time or 0 for event in events if Tag.FROM_OUTSIDE in event.tags) - OWN_CLOCK_ERROR
     for event in events:
-        if FROM_OUTSIDE not in event.kinds and _is_shutdown_noise(event, since):
+        if Tag.FROM_OUTSIDE not in event.tags and _is_shutdown_noise(event, since):
             event.role, event.witness = Role.SYMPTOM, Witness.JOB_LOG
-            event.kinds |= {"victim"}
+            event.tags |= {Tag.VICTIM}
 
 
 def _own_death(run: SavedRun, number: int) -> Event:
     event = death_by_signal("the program", number, pid=run.pid, time=run.ended)
     if sent := _sent_lately(run, event.fault.code or ""):
         event.time = sent
-        event.kinds |= {FROM_OUTSIDE}
+        event.tags |= {Tag.FROM_OUTSIDE}
         event.fault.cause, event.fault.summary = Cause.KILLED, f"the program was killed by {event.fault.code}"
         event.evidence = [Note(f"the signal came from outside the job, {duration(sent - run.started)} after its start")]
     return event

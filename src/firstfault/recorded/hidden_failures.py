@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Note, Step
+from firstfault.model.tag import Tag
 from firstfault.recorded.exit_status import cut_short, death_by_signal
 from firstfault.recorded.python_command import python_command
 from firstfault.recorded.unhooked import is_helper
@@ -139,7 +140,7 @@ def _blame(failure: _Failure, failures: list[_Failure], findings: Findings, scan
             event.outlived, is_in_the_output = False, True  # whatever the script printed afterwards
         elif not failure.covers(event) or (line and line in earlier):
             event.outlived |= event.role is not Role.FAULT or event.witness is Witness.JOB_LOG
-        elif event.fault.pid == failure.start.pid and "death" in event.kinds:
+        elif event.fault.pid == failure.start.pid and Tag.DEATH in event.tags:
             event.outlived = False
     if failure.exception and not is_in_the_output:
         findings.events += _events_in_traceback(failure, scan)

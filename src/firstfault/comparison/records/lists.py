@@ -25,6 +25,7 @@ from firstfault.model.cause import Outcome
 from firstfault.model.comparison import AppliedTolerance
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 
 JSON_LINES = (".jsonl", ".ndjson")
 _MOST_RECORDS = 1_000_000
@@ -64,7 +65,7 @@ def _compare_records(
     finding = tally([kind], "record")
     overrule(finding, kind.duplicates())
     finding.comparison.tolerance = AppliedTolerance(rule="default" if tolerance.is_default and not given else "given")
-    finding.evidence.append(Note(", ".join(f"{name} {rule}" for name, rule in rules.items()), "tolerance"))
+    finding.evidence.append(Note(", ".join(f"{name} {rule}" for name, rule in rules.items()), Label.TOLERANCE))
     finding.warnings += _one_sided(list(rules), sides)
     finding.not_checked += [f"the field {name}" for name in names if name not in rules]
     return finding

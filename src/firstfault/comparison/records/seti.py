@@ -13,6 +13,7 @@ from firstfault.comparison.records.tally import SIDES, RecordType, overrule, tal
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.text_files import open_decompressed, open_text
 
 _ONE_PERCENT = Rule(relative=0.01)
@@ -142,7 +143,7 @@ def compare_seti(expected: Text, actual: Text) -> Finding:
     if doubts and not finding.differs:
         finding.outcome, finding.summary = Outcome.INCONCLUSIVE, f"strongly similar, but {doubts.pop(0)}"
     finding.warnings += map(Note, doubts)
-    finding.evidence.append(Note("those of SETI@home's rescmp, which decides the similarity", "tolerance"))
+    finding.evidence.append(Note("those of SETI@home's rescmp, which decides the similarity", Label.TOLERANCE))
     return finding
 
 

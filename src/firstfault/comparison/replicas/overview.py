@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from firstfault.comparison.replicas.units import Grouping
-from firstfault.comparison.replicas.verdicts import DIFFERENCE, ITS_LOG, ODD_ONE
+from firstfault.comparison.replicas.verdicts import ODD_ONE
 from firstfault.comparison.replicas.vote import Vote
 from firstfault.model.batch import Judged
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 
@@ -55,8 +56,8 @@ def _listed(label: str, groups: Sequence[Sequence[Judged]]) -> list[Note]:
     """A note for each group: what its first result is, and what all their logs say."""
     notes: list[Note] = []
     for first, *others in groups[:_MOST_LISTED]:
-        details = [note for note in first.verdict.evidence if note.label in (DIFFERENCE, ITS_LOG)]
-        details += [note for job in others[:3] for note in job.verdict.evidence if note.label == ITS_LOG]
+        details = [note for note in first.verdict.evidence if note.label in (Label.DIFFERENCE, Label.ITS_LOG)]
+        details += [note for job in others[:3] for note in job.verdict.evidence if note.label == Label.ITS_LOG]
         lines = [f"{note.log}: {note.text}" if note.log else note.text for note in details]
         notes.append(Note(f"{first.job}: {first.verdict.summary}", "" if notes else label, lines=lines))
     if len(groups) > _MOST_LISTED:

@@ -8,9 +8,10 @@ from firstfault.comparison.replicas.vote import Vote, compared
 from firstfault.model.batch import Judged
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.fault import Location, Note
+from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 
-ODD_ONE, ITS_LOG, DIFFERENCE = "odd one out", "its log", "difference"
+ODD_ONE = "odd one out"
 
 
 def verdicts_of(vote: Vote, logs: Mapping[Path, Judged], options: Options) -> dict[Path, Verdict]:
@@ -23,7 +24,7 @@ def verdicts_of(vote: Vote, logs: Mapping[Path, Judged], options: Options) -> di
         elif not trusted:
             other = next(camp[0] for camp in vote.camps if result not in camp)
             verdicts[result] = _undecided(f"it differs from {other}, and there is no majority")
-            verdicts[result].evidence.append(Note(compared(other, result, options).summary, DIFFERENCE))
+            verdicts[result].evidence.append(Note(compared(other, result, options).summary, Label.DIFFERENCE))
         elif result in trusted:
             verdicts[result] = Verdict(outcome=Outcome.CLEAN, summary=f"it stands: {why}")
         else:
@@ -63,12 +64,12 @@ def _odd_one(result: Path, reference: Path, why: str, options: Options) -> Verdi
 def _join(verdict: Verdict, log: Judged) -> None:
     found = log.verdict
     said = "no fault" if found.outcome is Outcome.CLEAN else found.summary
-    note = Note(said, ITS_LOG, log=Location(log.job, None))
+    note = Note(said, Label.ITS_LOG, log=Location(log.job, None))
     if found.fault:
-        note = Note(f"{found.fault.cause}: {said}", ITS_LOG, log=found.fault.log)
+        note = Note(f"{found.fault.cause}: {said}", Label.ITS_LOG, log=found.fault.log)
         verdict.next_steps += found.next_steps
     elif found.warnings:
-        note = Note(found.warnings[0].text, ITS_LOG, log=found.warnings[0].log or note.log)
+        note = Note(found.warnings[0].text, Label.ITS_LOG, log=found.warnings[0].log or note.log)
     if log.fields:
         note.text += " (" + ", ".join(f"{name} {value}" for name, value in log.fields.items()) + ")"
     verdict.evidence.insert(1, note)

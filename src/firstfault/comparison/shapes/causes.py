@@ -8,8 +8,7 @@ from firstfault.comparison.shapes.base import ErrorPattern
 from firstfault.comparison.shapes.where import ErrorRegion
 from firstfault.model.comparison import How, Where
 from firstfault.model.fault import Note
-
-USUAL_CAUSE = "usual cause"
+from firstfault.model.label import Label
 
 _LEAST_TELLING_BLOCK = 32  # one boundary in 32 is such a multiple by chance
 _LEAST_ON_EACH_SIDE = 8
@@ -76,4 +75,4 @@ def _threshold(difference: Difference) -> str:
 def fitting_repeats(evidence: list[Note], how: How | None, *, repeats: bool) -> list[Note]:
     """Drop a usual cause that another run has ruled out: a flipped bit does not repeat, and a logic bug does."""
     ruled_out = repeats == (how is How.BIT_FLIP)
-    return [note for note in evidence if not (ruled_out and note.label == USUAL_CAUSE)]
+    return [note for note in evidence if not (ruled_out and note.label == Label.USUAL_CAUSE)]

@@ -22,6 +22,7 @@ from firstfault.comparison.wrong_set import WrongSet, spread
 from firstfault.model.cause import Outcome
 from firstfault.model.comparison import Comparison, How
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 
 Lines = Callable[[], Iterable[str]]
@@ -110,7 +111,7 @@ def compare_lines(expected: Lines, actual: Lines, tolerance: Tolerance, noun: st
                 notes.append(Note(pattern.detail, "how"))
         wrong_lines = np.union1d(wrong_lines, by_number)
         comparison.tolerance = difference.limits.applied()
-        notes.append(Note(f"{difference.limits}; words and integers exactly", "tolerance"))
+        notes.append(Note(f"{difference.limits}; words and integers exactly", Label.TOLERANCE))
     comparison.count = wrong_lines.size
     if not wrong_lines.size:
         state = f"agree; {changed:,} differ within the tolerance" if changed else "are equal"
@@ -145,4 +146,4 @@ def _first_difference(expected: Lines, actual: Lines, index: int, noun: str) -> 
         return "..." * bool(start) + line[start : start + _WIDTH_SHOWN] + "..." * (len(line) > start + _WIDTH_SHOWN)
 
     lines = [f"expected  {excerpt(ours)}", f"actual    {excerpt(theirs)}"]
-    return Note(f"index {index}, which is {noun} {index + 1:,}", "first", lines=lines)
+    return Note(f"index {index}, which is {noun} {index + 1:,}", Label.FIRST, lines=lines)

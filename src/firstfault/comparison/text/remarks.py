@@ -10,6 +10,7 @@ from firstfault.comparison.text.numerals import plain
 from firstfault.comparison.text.sheet import Sheet
 from firstfault.comparison.text.survey import Remark, Survey
 from firstfault.comparison.tolerance import Tolerance
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 
 
@@ -59,7 +60,7 @@ def _index_names(sheet: Sheet) -> str:
 
 
 def _pair(finding: Finding) -> list[str]:
-    return next(note.lines for note in finding.evidence if note.label == "first")
+    return next(note.lines for note in finding.evidence if note.label == Label.FIRST)
 
 
 def _index(sheet: Sheet) -> list[str]:

@@ -9,7 +9,6 @@ import numpy as np
 from firstfault.comparison.arrays import compare_arrays
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.number_types import is_integer, is_number
-from firstfault.comparison.shapes.causes import USUAL_CAUSE
 from firstfault.comparison.storage import Array, pieces, spooled
 from firstfault.comparison.text.limits import joined, printed_limits
 from firstfault.comparison.text.numerals import Printing, is_whole, plain
@@ -19,6 +18,7 @@ from firstfault.comparison.tolerance import Tolerance
 from firstfault.comparison.wrong_set import spread
 from firstfault.model.comparison import Where
 from firstfault.model.errors import InputError
+from firstfault.model.label import Label
 
 _BATCH = 1 << 15  # cells
 _NUMERALS_KEPT = 1 << 13
@@ -112,7 +112,7 @@ def compare_tables(expected: TextTable | Array, actual: TextTable | Array, toler
         isinstance(side, TextTable) and any(map(str.isalpha, "".join(side.header or []))) for side in (expected, actual)
     )
     if named and finding.comparison.where is not Where.ALL:
-        finding.evidence = [note for note in finding.evidence if note.label != USUAL_CAUSE]
+        finding.evidence = [note for note in finding.evidence if note.label != Label.USUAL_CAUSE]
     return finding
 
 

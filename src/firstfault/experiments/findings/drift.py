@@ -6,6 +6,7 @@ from itertools import groupby
 
 from firstfault.experiments.trial import Trial
 from firstfault.model.fault import Note, Step
+from firstfault.model.label import Label
 from firstfault.model.trigger import Trigger
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
@@ -29,6 +30,6 @@ def describe(trials: Sequence[Trial], kind: int, trigger: Trigger, verdict: Verd
         "a run left something behind, so the rate does not describe one run"
     )
     trigger.threshold = None
-    verdict.evidence = [note for note in verdict.evidence if note.label != "threshold"]
+    verdict.evidence = [note for note in verdict.evidence if note.label != Label.THRESHOLD]
     verdict.evidence.append(Note(text, "drift"))
     verdict.next_steps.append(CLEAR_STATE)

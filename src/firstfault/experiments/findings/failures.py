@@ -11,6 +11,7 @@ from firstfault.experiments.trial import Failure, How
 from firstfault.experiments.wording import condition
 from firstfault.model.cause import Cause, Outcome
 from firstfault.model.fault import Fault, Location, Note
+from firstfault.model.label import Label
 from firstfault.model.trigger import FailureKind, Trigger
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
@@ -24,7 +25,7 @@ def verdict_of(failure: Failure, design: Design, folder: Path) -> Verdict:
     if not failure.verdict and failure.how is How.STATUS and (failure.status or 0) < 0:
         verdict.next_steps = list(death_by_signal("", -(failure.status or 0), pid=None, time=None).next_steps)
     if failure.how is How.TEST and fault.cause is Cause.HOST_EXCEPTION:  # pytest's report says one thing in two ways
-        verdict.evidence, verdict.consequences = [note for note in verdict.evidence if note.label != "repeated"], []
+        verdict.evidence, verdict.consequences = [note for note in verdict.evidence if note.label != Label.REPEATED], []
     if not failure.log and failure.how in (How.STATUS, How.TEST):
         for note in (*verdict.evidence, *verdict.consequences, *verdict.warnings):
             note.log = None  # that output was not kept
@@ -91,4 +92,4 @@ def add_kinds(strategy: Strategy, leading: Failure, folder: Path, trigger: Trigg
     if len(digests) > 1 and not strategy.design.vary:
         distinct = len(set(digests))
         said = "are all the same" if distinct == 1 else f"are not all the same: there are {distinct:,} different ones"
-        verdict.evidence.append(Note(f"the {len(digests):,} wrong results {said}", "repeats"))
+        verdict.evidence.append(Note(f"the {len(digests):,} wrong results {said}", Label.REPEATS))

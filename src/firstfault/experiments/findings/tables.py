@@ -8,6 +8,7 @@ from firstfault.experiments.parameters import Span
 from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Trial, tally
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.model.trigger import Cell, Trigger
 from firstfault.model.verdict import Verdict
 
@@ -41,7 +42,7 @@ def fill(strategy: Strategy, kind: int | None, trigger: Trigger, verdict: Verdic
     trigger.by_parameter = {name: cells([name]) for name in axes}
     if strategy.matrix:
         settings = [_cell(setting.values, setting.trials, kind) for setting in strategy.matrix.settings]
-        verdict.evidence.append(Note("failures in each setting", "matrix", lines=list(_table(settings))))
+        verdict.evidence.append(Note("failures in each setting", Label.MATRIX, lines=list(_table(settings))))
     elif len(trigger.cells) == 1 and trigger.cells[0].reference_seconds:
         verdict.evidence.append(Note(_times(trigger.cells[0]), "time"))
 

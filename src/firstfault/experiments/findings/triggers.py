@@ -14,6 +14,7 @@ from firstfault.experiments.trial import tally
 from firstfault.experiments.wording import condition, listed, rate_in_words
 from firstfault.model.cause import Certainty
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.model.trigger import Threshold, Trigger
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted, first_few
@@ -77,15 +78,15 @@ def _threshold(
         notes.append(Note(text, "only when", Certainty.INFERRED))
     if not own:
         if size:
-            notes.append(Note(f"none was found among the other values of {span.name}", "threshold"))
+            notes.append(Note(f"none was found among the other values of {span.name}", Label.THRESHOLD))
             return Tally(*map(sum, zip(*search.tallies(kind).values(), strict=True)))
         if kind in search.scattered:
-            notes.append(Note(f"there is none: {_scatter_in_words(span, search.tallies(kind))}", "threshold"))
+            notes.append(Note(f"there is none: {_scatter_in_words(span, search.tallies(kind))}", Label.THRESHOLD))
         elif search.ruled_out:
             ends = " and ".join(span.values)
-            notes.append(Note(f"there is none: it fails throughout, for {span.name} between {ends}", "threshold"))
+            notes.append(Note(f"there is none: it fails throughout, for {span.name} between {ends}", Label.THRESHOLD))
         else:
-            notes.append(Note(f"the trials so far do not show one in {span.name}", "threshold"))
+            notes.append(Note(f"the trials so far do not show one in {span.name}", Label.THRESHOLD))
         return None
     edge = own[0].edge
     trigger.threshold = Threshold(
@@ -95,7 +96,7 @@ def _threshold(
         exact=edge.exact,
     )
     for crossing in crossings:
-        label = "threshold" if crossing.kind == kind else "other bug"
+        label = Label.THRESHOLD if crossing.kind == kind else "other bug"
         notes.append(Note(_crossing_in_words(span, crossing), label, Certainty.INFERRED))
     if remarks := list(_remarks(span, edge, limits)):
         notes.append(Note("; ".join(remarks), "boundary"))

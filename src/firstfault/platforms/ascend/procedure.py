@@ -10,6 +10,7 @@ from firstfault.model.fault import Fault, Note
 from firstfault.platforms.ascend.analysis import arguments, data, earlier, error_type, instruction, task, tensors
 from firstfault.platforms.ascend.analysis.inquiry import Inquiry
 from firstfault.platforms.ascend.bundle import Bundle
+from firstfault.platforms.ascend.kinds import NpuKind
 from firstfault.platforms.ascend.log_parsing import console, details, mindspore, noise, ranks, reasons, sightings
 from firstfault.platforms.ascend.log_parsing.sightings import Sighting
 
@@ -42,9 +43,9 @@ def _from_black_box(job: Job) -> list[Sighting]:
     for hit in job.of("ascend.black-box"):
         if (box := details.black_box(hit)) and box.cores:
             fault = Fault(cause=Cause.UNKNOWN_DEVICE_ERROR, summary="", log=hit.location)
-            kinds = frozenset({"npu", "aicore"})
+            kinds = frozenset({NpuKind.EXACT, NpuKind.AI_CORE})
             hit.event = Event(
-                fault=fault, role=Role.FAULT, witness=Witness.SYSTEM_LOG, kinds=kinds, position=hit.position
+                fault=fault, role=Role.FAULT, witness=Witness.SYSTEM_LOG, rule_kinds=kinds, position=hit.position
             )
             sighting = Sighting(hit, hit.event)
             incident = sighting.incident

@@ -6,6 +6,7 @@ from firstfault.logs.job import Hit, Log
 from firstfault.logs.lines import whole_number
 from firstfault.model.cause import Cause
 from firstfault.model.event import Role, Witness
+from firstfault.model.tag import Tag
 
 _LINES_BEFORE_LAUNCHER = 150
 # Only the default process group's ranks are the job's.
@@ -25,7 +26,7 @@ def add_ranks(log: Log) -> None:
             continue
         if own := _OWN_RANK.search(hit.line.message):
             event.fault.rank = whole_number(own[1] or own[2])
-        elif only and not has_own_launcher and event.role is not Role.HINT and "victim" not in event.kinds:
+        elif only and not has_own_launcher and event.role is not Role.HINT and Tag.VICTIM not in event.tags:
             event.fault.rank = _launchers_rank(hit, only)
 
 

@@ -8,6 +8,8 @@ from firstfault.logs.to_event import shortened
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Fault, Location, Note, Step
+from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 from firstfault.platforms.host.ranks import add_ranks
 from firstfault.platforms.host.tracebacks import Traceback, exception_below, is_cut_off, traceback_above
 
@@ -40,21 +42,21 @@ def refine(job: Job) -> None:
 
 def _read_context(hit: Hit, event: Event, previous: Hit | None) -> bool:
     """Says whether the line ends a traceback."""
-    if "probe" in event.kinds and any(_DEVICE_FOUND.search(line.message) for line in hit.after(_LINES_OF_A_SEARCH)):
+    if Tag.PROBE in event.tags and any(_DEVICE_FOUND.search(line.message) for line in hit.after(_LINES_OF_A_SEARCH)):
         event.outlived = True
     is_exception = _EXCEPTION_START.match(hit.line.message) is not None
-    traceback = traceback_above(hit) if is_exception or "exception" in event.kinds else None
+    traceback = traceback_above(hit) if is_exception or Tag.EXCEPTION in event.tags else None
     if _CATCH_ALL.fullmatch(hit.fields.get("type", "")):
-        event.kinds |= {"catch-all"}
-    if "asynchronous" in event.kinds:
+        event.tags |= {Tag.CATCH_ALL}
+    if Tag.ASYNCHRONOUS in event.tags:
         event.evidence.append(_surfaced(traceback))
     if is_exception and event.role is Role.SUSPECT and hit.line.level in (None, "E", "C", "F"):
         event.role = Role.ERROR
     if traceback is None:
-        if "exception" in event.kinds and not is_exception:
+        if Tag.EXCEPTION in event.tags and not is_exception:
             event.role = Role.SUSPECT  # only quoted in some other message
-        if "exception" in event.kinds:
-            event.kinds |= {"no-traceback"}
+        if Tag.EXCEPTION in event.tags:
+            event.tags |= {Tag.NO_TRACEBACK}
         return False
     if traceback.is_ignored and event.role is not Role.FAULT:
         event.role = Role.HINT
@@ -67,7 +69,7 @@ def _read_context(hit: Hit, event: Event, previous: Hit | None) -> bool:
 
 def _place(event: Event, traceback: Traceback) -> None:
     fault = event.fault
-    if "asynchronous" not in event.kinds:
+    if Tag.ASYNCHRONOUS not in event.tags:
         fault.source = fault.source or traceback.users_frame
     for frame in traceback.frames[:2]:  # PyOpenCL names the function that launches a kernel after it
         if launcher := re.fullmatch(r"enqueue_knl_(\w+)", frame.function or ""):
@@ -78,7 +80,11 @@ def _join(handled: Hit, raised: Hit, event: Event) -> None:
     """One exception was raised while handling another. The first is the fault, unless only the second says why."""
     assert handled.event
     handled.final |= raised.final
-    if "exception" in handled.event.kinds and "exception" not in event.kinds and event.role in (Role.FAULT, Role.ERROR):
+    if (
+        Tag.EXCEPTION in handled.event.tags
+        and Tag.EXCEPTION not in event.tags
+        and event.role in (Role.FAULT, Role.ERROR)
+    ):
         handled.event.role = Role.SYMPTOM
 
 
@@ -88,7 +94,7 @@ def _surfaced(traceback: Traceback | None) -> Note:
     if frame:
         call = f"the call at {frame}" + (f", `{frame.text}`," if frame.text else "")
     text = f"kernels run asynchronously, so {call} may be innocent: it is only where an earlier launch's error surfaced"
-    return Note(text, "surfaced", Certainty.INFERRED)
+    return Note(text, Label.SURFACED, Certainty.INFERRED)
 
 
 def _add_unusual_exception(header: Hit, log: Log) -> None:
@@ -106,7 +112,7 @@ def _add_unusual_exception(header: Hit, log: Log) -> None:
         ),
         role=Role.SUSPECT if line.level in ("D", "I", "W") else Role.ERROR,
         witness=Witness.JOB_LOG,
-        kinds=frozenset({"exception"}),
+        tags=frozenset({Tag.EXCEPTION}),
         position=header.position,
         next_steps=[Step("Fix the exception at the end of that traceback. Nothing points at the device.")],
     )

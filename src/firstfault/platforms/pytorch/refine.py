@@ -6,6 +6,7 @@ from firstfault.logs.lines import whole_number
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Role, Witness
 from firstfault.model.fault import Note
+from firstfault.model.tag import Tag
 
 _SUMMARY_ENTRY = "torchrun.summary-entry"
 _WORKER_ENDED = ("torchrun.worker-failed", "torchrun.worker-signalled")
@@ -56,7 +57,7 @@ def _take_rank_from_aftermath(log: Log, ranks: dict[int, int]) -> None:
             first_to_exit = whole_number(hit.fields["rank"]) if first_to_exit is None else first_to_exit
         elif not event or event.witness is not Witness.JOB_LOG or event.role is Role.HINT:
             continue
-        elif event.fault.cause is Cause.KILLED or "victim" in event.kinds:
+        elif event.fault.cause is Cause.KILLED or Tag.VICTIM in event.tags:
             following = None if event.fault.cause is Cause.COLLECTIVE_TIMEOUT else following
         elif hit.line.rank is not None:
             following = hit.line.rank
@@ -111,8 +112,8 @@ def _demote_later_errors(job: Job, timeouts: list[Hit], waiting: set[int]) -> No
             continue
         later = hit.position > first.get(hit.log.source.name, hit.position)
         waited = event.fault.rank is None or event.fault.rank in waiting
-        if later and waited and event.role is not Role.HINT and "out-of-memory-kill" not in event.kinds:
-            event.role, event.kinds = Role.SYMPTOM, event.kinds - {"sticky", "nccl-reason"}
+        if later and waited and event.role is not Role.HINT and Tag.OUT_OF_MEMORY_KILL not in event.tags:
+            event.role, event.tags = Role.SYMPTOM, event.tags - {Tag.STICKY, Tag.NCCL_REASON}
 
 
 def _world_size(job: Job, waiting: set[int]) -> int:

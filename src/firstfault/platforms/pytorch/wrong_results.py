@@ -10,6 +10,7 @@ from firstfault.model.cause import Cause, Certainty
 from firstfault.model.errors import InputError
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.capsules import reproducer
 from firstfault.platforms.pytorch.inside.base.record import Disagreement, Record
@@ -86,8 +87,8 @@ def _diagnose(event: Event, found: Disagreement, capsule: Path, subject: str) ->
     if compared.fault:
         event.fault.summary = f"{subject} disagrees with the CPU: {compared.summary}"
         event.comparison = compared.comparison
-        limits = Note(f"rtol {found.rtol:.3g}, atol {found.atol:.3g}: what its type explains", "tolerance")
-        evidence = [note for note in compared.evidence if note.label != "tolerance"]
+        limits = Note(f"rtol {found.rtol:.3g}, atol {found.atol:.3g}: what its type explains", Label.TOLERANCE)
+        evidence = [note for note in compared.evidence if note.label != Label.TOLERANCE]
         if found.repeats is not None and compared.comparison:
             evidence = fitting_repeats(evidence, compared.comparison.how, repeats=found.repeats)
         event.evidence += evidence + [limits] * bool(found.rtol)

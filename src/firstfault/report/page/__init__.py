@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.report.masking import without_secrets
 from firstfault.report.page.canvas import Figure
@@ -34,7 +35,7 @@ def as_html(verdict: Verdict) -> bytes:
         finalize=lambda value: bounded(value) if type(value) is str else value,
     )
     fault, matrix = verdict.fault, verdict.trigger and trial_matrix(verdict.trigger)
-    drawn = {"map", "matrix"} if matrix else {"map"}  # the drawings take the place of these notes' text
+    drawn = {Label.MAP, Label.MATRIX} if matrix else {Label.MAP}  # the drawings take the place of these notes' text
     page = environment.get_template("page.html").render(
         verdict=verdict,
         fault=fault,

@@ -10,11 +10,11 @@ from firstfault.judge.fold import likeness, rank_list
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note
+from firstfault.model.tag import Tag
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted, duration, first_few
 from firstfault.recorded.attempts import Attempt
 from firstfault.recorded.clocks import Clocks
-from firstfault.recorded.exit_status import FROM_OUTSIDE
 from firstfault.runfolder.folder import HEARTBEAT_SECONDS, SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.analysis.next_steps import advise, unseen_kernels
@@ -128,7 +128,7 @@ def _discount_clearing_up(findings: Findings, failed: Sequence[SavedRun], clocks
         kills = {
             id(event): event
             for event in findings.events
-            if FROM_OUTSIDE in event.kinds and (event.time or 0) >= ended - event.time_error
+            if Tag.FROM_OUTSIDE in event.tags and (event.time or 0) >= ended - event.time_error
         }
         findings.events = [event for event in findings.events if id(event) not in kills]
         if kills:

@@ -10,6 +10,7 @@ from firstfault.capsules.platform import CannotReplay, Replayed, Replayer
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Launch, Note, Reproducer, Step
+from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.workflows.replay.pack import short_name
@@ -122,10 +123,10 @@ class Replay:
         runs = f"{len(run.outputs):,} runs on {run.device}"
         if worst.likeness is not Likeness.DIFFERENT:
             text = f"{worst.buffer} {worst.likeness}" if worst.likeness else "every output is identical, bit for bit"
-            verdict.evidence.append(Note(f"in {runs}, {text}", "repeats"))
+            verdict.evidence.append(Note(f"in {runs}, {text}", Label.REPEATS))
             return None
         odd = sum(out in found and found[out].likeness is Likeness.DIFFERENT for out in run.outputs)
-        verdict.evidence.append(Note(f"{odd:,} of {runs} differed from the commonest result", "repeats"))
+        verdict.evidence.append(Note(f"{odd:,} of {runs} differed from the commonest result", Label.REPEATS))
         return disagreement(f"{self.name} gives different results from the same inputs", worst, verdict)
 
     def _across_devices(self, verdict: Verdict) -> Event | None:

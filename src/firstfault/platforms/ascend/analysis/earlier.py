@@ -7,8 +7,10 @@ from firstfault.judge.order import far_apart
 from firstfault.logs.job import Hit, Job
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Role, Witness
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted
 from firstfault.platforms.ascend.analysis.inquiry import DEBUG_LOG, DEVICE_LOGS, Inquiry
+from firstfault.platforms.ascend.kinds import NpuKind
 from firstfault.platforms.ascend.log_parsing.sightings import Sighting
 
 _CLOCK_OFFSETS = (0, 8 * 3600, -8 * 3600)  # a device often keeps UTC while its host keeps China's time
@@ -37,7 +39,7 @@ def run(inquiry: Inquiry, sighting: Sighting, job: Job) -> None:
 def _weigh(hit: Hit, event: Event, sighting: Sighting) -> None:
     """Turn into warnings the events of another time or device, and the failures that the process outlived."""
     fault = sighting.event
-    if event.witness is Witness.SYSTEM_LOG and "npu-hardware" in event.kinds:
+    if event.witness is Witness.SYSTEM_LOG and NpuKind.HARDWARE in event.rule_kinds:
         event.outlived |= not (_is_near(event, fault) and _is_same_device(hit, sighting))
     elif event.time is not None and fault.time is not None and event.time < fault.time:
         own = _is_same_process(hit, sighting.hit)
@@ -51,10 +53,11 @@ def _keep_its_place(event: Event, fault: Event) -> None:
     """A console prints its echoes first, but a plog is in order: what came before the fault is no echo of it."""
     if event.fault.code in _PROBES:
         event.outlived = True
-    elif event.fault.cause is Cause.INVALID_API_USE and "npu-vague" in event.kinds:
-        event.kinds = event.kinds - {"npu-vague"} | {"npu"}
-    elif {"npu", "npu-victim"} <= event.kinds and fault.fault.cause is not Cause.KERNEL_TIMEOUT:
-        event.kinds -= {"npu-victim", "victim"}
+    elif event.fault.cause is Cause.INVALID_API_USE and NpuKind.VAGUE in event.rule_kinds:
+        event.rule_kinds = event.rule_kinds - {NpuKind.VAGUE} | {NpuKind.EXACT}
+    elif {NpuKind.EXACT, NpuKind.VICTIM} <= event.rule_kinds and fault.fault.cause is not Cause.KERNEL_TIMEOUT:
+        event.rule_kinds -= {NpuKind.VICTIM}
+        event.tags -= {Tag.VICTIM}
 
 
 def _show_unrecognised(inquiry: Inquiry, sighting: Sighting, hits: Sequence[Hit]) -> None:

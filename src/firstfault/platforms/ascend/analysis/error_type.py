@@ -8,6 +8,7 @@ from firstfault.platforms.ascend.aicore.errors import ErrorType, error_types
 from firstfault.platforms.ascend.aicore.registers import unit_info
 from firstfault.platforms.ascend.aicore.report import CoreReport, Generation
 from firstfault.platforms.ascend.analysis.inquiry import DEBUG_LOG, Inquiry
+from firstfault.platforms.ascend.kinds import NpuKind
 
 _HASH = re.compile(r"_[0-9a-f]{16,}.*")
 _TIMEOUTS = {0x25, 0x30, 507014, 507034}
@@ -105,7 +106,7 @@ def _describe_errors(inquiry: Inquiry, core: CoreReport) -> None:
 
 def _describe_bus_error(inquiry: Inquiry) -> None:
     if _REMOTE in inquiry.incident.return_codes:
-        inquiry.event.kinds |= {"npu-remote"}
+        inquiry.event.rule_kinds |= {NpuKind.REMOTE}
         inquiry.infer(
             "peer", "code 507057 suspects another device: reading the memory of a dead peer fails this way too"
         )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from firstfault.logs.job import Hit
 from firstfault.logs.lines import Line
 from firstfault.model.fault import Fault
+from firstfault.model.tag import Tag
 
 _STATUS = re.compile(r"\(PID:(\d{1,9}), Device:(-?\d{1,9}), RankID:(-?\d{1,9})\)")
 _OWN_PID = re.compile(r"\[PID: ?(\d{1,9})\]")
@@ -29,12 +30,12 @@ def attribute(hits: Sequence[Hit]) -> None:
         pid = _OWN_PID.search(hit.line.text)
         line = (pid and statuses.get((id(hit.log), pid[1]))) or _nearest(hit, pid[1] if pid else None)
         if line:
-            _take(hit.event.fault, line, on_device="exception" not in hit.event.kinds)
+            _take(hit.event.fault, line, on_device=Tag.EXCEPTION not in hit.event.tags)
 
 
 def _nearest(hit: Hit, pid: str | None) -> Line | None:
     """The status follows an exception's first line, and comes before CANN's messages."""
-    is_exception = hit.event is not None and "exception" in hit.event.kinds
+    is_exception = hit.event is not None and Tag.EXCEPTION in hit.event.tags
     above = list(hit.before(0 if is_exception else _NEARBY))
     for line in (*hit.after(1), *above):
         if (status := _STATUS.search(line.text)) and line.pid == hit.line.pid:

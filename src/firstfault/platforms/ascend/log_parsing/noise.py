@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from firstfault.logs.job import Hit, Job
+from firstfault.platforms.ascend.kinds import NpuKind
 
 # asys collects these from the whole machine, for as far back as they go.
 _MACHINE_LOG = re.compile(r"dfx[/\\]log[/\\](?:host[/\\](?:message|install|driver)|device)[/\\]")
@@ -24,7 +25,7 @@ def drop(job: Job, hits: Sequence[Hit]) -> list[Hit]:
         id(hit)
         for hit in hits
         if _is_in_the_jobs_words(hit)
-        and not (hit.signature.any_level and "npu-link" in hit.signature.kinds)
+        and not (hit.signature.any_level and NpuKind.LINK in hit.signature.kinds)
         and _QUIET_PLOG_LINE.match(hit.line.text)
     }
     if dropped:

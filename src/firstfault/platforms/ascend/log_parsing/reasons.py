@@ -7,6 +7,7 @@ from firstfault.logs.job import Hit
 from firstfault.logs.lines import Line
 from firstfault.logs.to_event import shortened
 from firstfault.model.fault import Location
+from firstfault.platforms.ascend.kinds import NpuKind
 
 _FIRST_OF_STACK = re.compile(r"\bE[0-9A-Z]9999(?!: In(?:ner|ternal) [Ee]rror[!,])[:\[ ]")
 _OPERATORS_OWN = re.compile(r"\[ERROR\] ?OP\w*\(|\[ERROR\]\[[A-Z]\w+\] ")
@@ -17,7 +18,7 @@ _MOST_READ = 200
 
 
 def bring_forward(hits: Sequence[Hit]) -> None:
-    for hit in [hit for hit in hits if hit.event and "npu-stage" in hit.event.kinds][:_MOST_READ]:
+    for hit in [hit for hit in hits if hit.event and NpuKind.STAGE in hit.event.rule_kinds][:_MOST_READ]:
         assert hit.event
         line = _first_message(hit) or hit.line
         reason = _TRIMMINGS.sub("", line.message).strip()

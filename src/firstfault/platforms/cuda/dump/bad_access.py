@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from firstfault.model.cause import Certainty
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.model.wording import counted, rounded_size, triple
 from firstfault.platforms.cuda.dump import exceptions
 from firstfault.platforms.cuda.dump.access import Access, Addresses, access_of, lane_addresses
@@ -60,7 +61,7 @@ def explain_access(
         text = _address_text(bad, found, access, pointer, misaligned=code == exceptions.MISALIGNED)
     if text:
         later = "; the loop may have gone on since its first bad access" if found.repeated and bad else ""
-        diagnosis.event.evidence.insert(0, Note(text + later, "address", Certainty.INFERRED))
+        diagnosis.event.evidence.insert(0, Note(text + later, Label.ADDRESS, Certainty.INFERRED))
 
 
 def _generic_space(found: Addresses, code: int, grid: Grid | None) -> Space | None:

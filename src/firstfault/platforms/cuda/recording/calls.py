@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.tag import Tag
 from firstfault.model.wording import rounded_size
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Process
@@ -64,7 +65,7 @@ def _out_of_memory(process: Process, failure: Failure, kernel_faults: Sequence[E
     later = [row.size for row in recording.allocations + recording.freed if row.time > failure.last_time]
     event.outlived = _worked_on(process, failure) or any(size >= failure.size for size in later)
     for fault in kernel_faults:
-        if codes.NULL_POINTER in fault.kinds:
+        if Tag.NULL_POINTER in fault.tags:
             _link_to_null_pointer(event, fault, was_retried=bool(later))
     return event
 

@@ -11,8 +11,6 @@ class Code(NamedTuple):
     meaning: str
 
 
-NULL_POINTER = "cuda-null-pointer"  # the kind of an event in which a kernel used one
-
 OUT_OF_MEMORY, DEINITIALIZED, NO_BINARY, COOPERATIVE_TOO_LARGE = 2, 4, 209, 720
 
 # These end the context: every later call fails in the same way, whichever kernel was at fault.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.label import Label
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Hang, KernelRun, Process
@@ -130,7 +131,7 @@ def _from_error(process: Process, failure: Failure) -> Event:
     process.place_on_device(fault, failure.device)
     place = f" at {failure.site}" if failure.site and failure.count == 1 else ""
     surfaced = Note(
-        f"in {failure.call}{place}; kernels run later than their launch, so that call is innocent", "surfaced"
+        f"in {failure.call}{place}; kernels run later than their launch, so that call is innocent", Label.SURFACED
     )
     event = Event(fault=fault, time=failure.time / 1e9, evidence=[] if failure.own else [surfaced])
     runs = [run for run in _unfinished(process, failure.after_launch) if failure.device in (run.launch.device, -1)]

@@ -9,11 +9,12 @@ from msgspec import Struct
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Location, Note, Step
+from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted, rounded_size
 from firstfault.platforms.cuda.dump import DumpDiagnosis
 from firstfault.platforms.cuda.dump.arguments import looks_like_address
 from firstfault.platforms.cuda.recording.arguments import words
-from firstfault.platforms.cuda.recording.codes import NULL_POINTER
 from firstfault.platforms.cuda.recording.process import KernelRun, Process
 from firstfault.runfolder.recording import Allocation
 
@@ -104,7 +105,7 @@ def explain_pointers(event: Event, process: Process, run: KernelRun, dump: DumpD
 def _explain_traced(event: Event, name: str, pointer: Pointer, memory: Memory, dump: DumpDiagnosis) -> None:
     fault, verb = event.fault, _VERBS[dump.access]
     if pointer.value == 0:
-        event.kinds |= {NULL_POINTER}
+        event.tags |= {Tag.NULL_POINTER}
         fault.summary = f"{name} {verb} memory through {pointer.name}, which is null"
         fault.buffer = Buffer(name=pointer.name)
         return
@@ -135,7 +136,7 @@ def _signed(difference: int) -> int:
 
 
 def _replace_address_note(event: Event, note: Note) -> None:
-    event.evidence = [note, *(each for each in event.evidence if each.label != "address")]
+    event.evidence = [note, *(each for each in event.evidence if each.label != Label.ADDRESS)]
 
 
 def _stale_note(pointer: Pointer, memory: Memory, certainty: Certainty) -> Note:
@@ -145,7 +146,7 @@ def _stale_note(pointer: Pointer, memory: Memory, certainty: Certainty) -> Note:
         text += f"; it was freed{place} {when_freed(allocation.freed_after_launch)}"
     else:
         text += f" ({pointer.value:#x}) that is neither pinned nor managed"
-    return Note(text, "address", certainty)
+    return Note(text, Label.ADDRESS, certainty)
 
 
 def when_freed(after_launch: int) -> str:
@@ -172,4 +173,4 @@ def _distance_note(pointer: Pointer, allocation: Allocation, memory: Memory, add
         text += ", as when a 32-bit offset wraps"
     elif distance > 2**30 and any(-room <= distance - span < 0 for span in spans):
         text += ", as when a negative 32-bit index is read as unsigned"
-    return Note(text, "address", Certainty.INFERRED)
+    return Note(text, Label.ADDRESS, Certainty.INFERRED)

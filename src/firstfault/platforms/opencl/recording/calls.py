@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted, rounded_size
 from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.process import Process
-from firstfault.platforms.opencl.recording.stops import NULL_POINTER, StopKind, stops_of
+from firstfault.platforms.opencl.recording.stops import StopKind, stops_of
 from firstfault.recorded.memory_use import memory_notes
 from firstfault.runfolder.recording import Failure
 
@@ -120,7 +121,7 @@ def _out_of_memory(process: Process, failure: Failure, others: Sequence[Event]) 
     if failure.call in _LAUNCHES and not process.launched_since(failure.subject, failure.last_after_launch):
         event.role, event.outlived, event.fault.kernel = Role.FAULT, False, failure.subject
         event.evidence.insert(0, Note(f"{failure.subject} never ran, and was not launched again", "refused"))
-    elif is_creation and not was_retried and any(NULL_POINTER in other.kinds for other in others):
+    elif is_creation and not was_retried and any(Tag.NULL_POINTER in other.tags for other in others):
         event.role, event.outlived = Role.FAULT, False
         text = "the program allocated nothing more, and then gave a kernel a null pointer"
         event.evidence.insert(0, Note(text, "unchecked", Certainty.INFERRED))

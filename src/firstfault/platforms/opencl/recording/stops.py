@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Role
 from firstfault.model.fault import Buffer, Fault, Note, Step
+from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted
 from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.arguments import ArgumentKind, Given
@@ -14,7 +16,6 @@ from firstfault.platforms.opencl.recording.process import Process, Tables
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.recording import AtSite, RecordedLaunch
 
-NULL_POINTER = "opencl-null-pointer"  # an event's kind
 _SIGILL, _SIGTRAP, _SIGABRT, _SIGBUS, _SIGSEGV = 4, 5, 6, 7, 11
 _SIGNALS = {_SIGILL: "SIGILL", _SIGTRAP: "SIGTRAP", _SIGABRT: "SIGABRT", _SIGBUS: "SIGBUS", _SIGSEGV: "SIGSEGV"}
 _NO_ADDRESS = 0x80  # the signal's code when the processor refuses an instruction without naming an address
@@ -142,7 +143,7 @@ def _kernel_crash(process: Process, stop: Stop) -> Event:
         where = "in a buffer that had been released" if stop.buffer_freed else "outside any buffer"
         event = blame(process, stop, Cause.ILLEGAL_ADDRESS, f"{verb} {where}")
         event.fault.address = stop.address
-        event.evidence.append(Note(f"{stop.address:#x}", "address"))
+        event.evidence.append(Note(f"{stop.address:#x}", Label.ADDRESS))
         if stop.buffer:
             event.fault.buffer = Buffer(size=stop.buffer_size, offset=stop.buffer_offset, freed=bool(stop.buffer_freed))
             event.fault.buffer.allocated_from = stop.site
@@ -164,7 +165,7 @@ def _note_null_arguments(process: Process, stop: Stop, event: Event) -> None:
     launches = suspects(process, stop)
     given = process.arguments(launches[0]) if len(launches) == 1 else []
     if names := [argument.name for argument in given if argument.kind is ArgumentKind.NULL_POINTER]:
-        event.kinds |= {NULL_POINTER}
+        event.tags |= {Tag.NULL_POINTER}
         event.evidence.append(Note(f"the launch was given NULL for {', '.join(names)}", "null"))
 
 
@@ -190,7 +191,7 @@ def _host_crash(process: Process, stop: Stop) -> Iterator[Event]:
         event.evidence.append(Note(f"{code}{place}+{stop.code_offset:#x}", "crash"))
     if stop.address:
         fault.address = stop.address
-        event.evidence.append(Note(f"it {VERBS[stop.access]} at {stop.address:#x}", "address"))
+        event.evidence.append(Note(f"it {VERBS[stop.access]} at {stop.address:#x}", Label.ADDRESS))
     if not process.run.settings.guard:
         text = "Kernels on a CPU device share the program's memory, so an earlier overrun can cause this: try --guard."
         event.next_steps.append(Step(text))

@@ -7,6 +7,7 @@ from firstfault.capsules.format import Capsule
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Dim3, Fault, Launch, Location, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import counted, triple
 from firstfault.platforms.opencl.replay.packing import SOURCE
 from firstfault.platforms.opencl.sources import listing_around, read_lines
@@ -75,7 +76,7 @@ def _event(capsule: Capsule, headline: str, cause: Cause, what: str) -> Event:
     if buffer and cause is Cause.ILLEGAL_ADDRESS:
         fault.buffer = buffer
         where = f"{'before the start' if (buffer.offset or 0) < 0 else 'past the end'} of {buffer.name}"
-        event.evidence.append(Note(f"offset {buffer.offset:,} of {counted(buffer.size or 0, 'byte')}", "address"))
+        event.evidence.append(Note(f"offset {buffer.offset:,} of {counted(buffer.size or 0, 'byte')}", Label.ADDRESS))
     fault.summary = f"{capsule.kernel} " + what.format(where=where, memory=buffer.name if buffer else f"{space} memory")
     if cause is Cause.UNINITIALIZED_READ and (gaps := [each.name for each in capsule.buffers if each.unwritten]):
         event.evidence.append(

@@ -11,6 +11,7 @@ from firstfault.model.cause import Cause, Certainty
 from firstfault.model.errors import InputError
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Location, Note, Step
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.flight.dump import Collective, Dump, load, rank_of
 
@@ -113,8 +114,10 @@ def _conclude(meetings: list[Meeting], dumps: dict[int, Dump], files: dict[int, 
 def _event(cause: Cause, summary: str, rank: int | None, file: Path, notes: list[Note], step: Step) -> Event:
     """As weak as a log's own timeout, so that an error which made the rank stay away comes first."""
     fault = Fault(cause=cause, summary=summary, certainty=Certainty.INFERRED, rank=rank, log=Location(str(file), None))
-    kinds = frozenset({"flight-record", *(["victim"] if cause is Cause.COLLECTIVE_TIMEOUT else [])})
-    return Event(fault=fault, role=Role.ERROR, witness=Witness.JOB_LOG, evidence=notes, next_steps=[step], kinds=kinds)
+    event = Event(fault=fault, role=Role.ERROR, witness=Witness.JOB_LOG, evidence=notes, next_steps=[step])
+    event.rule_kinds = frozenset({"flight-record"})
+    event.tags = frozenset({Tag.VICTIM} if cause is Cause.COLLECTIVE_TIMEOUT else ())
+    return event
 
 
 def _where(call: Collective) -> str:

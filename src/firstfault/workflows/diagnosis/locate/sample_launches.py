@@ -16,6 +16,7 @@ from firstfault.capsules.taken import State, Taken, kind_of, recordings, symbol_
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.event import Event
 from firstfault.model.fault import Note, Reproducer
+from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.runfolder.folder import SavedRun
@@ -226,7 +227,7 @@ class _Survey:
         if self.session.start(f"replaying {work.name} alone, {_REPEATS} times"):
             work.run(None, _REPEATS, self.session.left(0.4))
             alone = work.verdict()
-            wrong.evidence += [note for note in alone.evidence if note.label == "repeats"]
+            wrong.evidence += [note for note in alone.evidence if note.label == Label.REPEATS]
             varies = bool(alone.fault and alone.fault.cause is Cause.WRONG_RESULT)
         else:
             varies = False

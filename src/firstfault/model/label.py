@@ -1,0 +1,19 @@
+"""The labels of evidence that code selects by. A label that is only shown stays a plain string."""
+
+from firstfault.model.cause import Word
+
+
+class Label(Word):
+    ADDRESS = "address"  # where the bad access went
+    DETAIL = "detail"  # a log's own figures about the fault
+    SURFACED = "surfaced"  # the innocent call that reported an asynchronous error
+    REPEATED = "repeated"  # the same fault on other ranks, or again later
+    REPEATS = "repeats"  # how the results of repeated runs differ
+    FIRST = "first"  # the first value that differs
+    TOLERANCE = "tolerance"
+    USUAL_CAUSE = "usual cause"  # what most often makes differences of this shape
+    DIFFERENCE = "difference"  # between one replica's result and the others'
+    ITS_LOG = "its log"  # what a replica's own log says
+    THRESHOLD = "threshold"  # the value of a setting from which a job fails
+    MAP = "map"  # a picture, in text, of where values differ
+    MATRIX = "matrix"  # a table of trials by their settings

@@ -1,0 +1,43 @@
+"""The properties of an event, or of a log's line, that code tests."""
+
+from firstfault.model.cause import Word
+
+
+class Tag(Word):
+    """A signature lists its own under `tags`, and a rule may name any of them."""
+
+    # What the error is
+    STICKY = "sticky"  # a kernel's fault, after which every call in the process fails
+    ASYNCHRONOUS = "asynchronous"  # reported by a later call than the one that caused it
+    NULL_POINTER = "null-pointer"  # a kernel used a null pointer
+    EXCEPTION = "exception"  # a Python exception
+    NO_TRACEBACK = "no-traceback"  # an exception that was printed without its traceback
+    NCCL_REASON = "nccl-reason"  # the warning that says why an NCCL call failed
+    OWN_WORDS = "own-words"  # a program's own wording, recognised only by its ordinary words
+    # How little it says
+    VAGUE = "vague"  # a device or library error that many things cause
+    CATCH_ALL = "catch-all"  # an exception or error whose type says nothing
+    VICTIM = "victim"  # lost a peer, or waited for one
+    LAST_RESORT = "last-resort"  # shown only if it is the first fault
+    # Whether the job can outlive it
+    PROBE = "probe"  # a search for something that the program may do without
+    AT_EXIT = "at-exit"  # harmless once the job has finished
+    LASTING = "lasting"  # the job cannot recover, however many lines follow
+    # How a process ended
+    ENDED = "ended"  # the line shows that a process or the job is dead
+    EXIT = "exit"  # a failing exit status
+    DEATH = "death"  # a death by signal that `run` saw
+    SIGNALLED = "signalled"  # a death by signal that a log reports
+    FROM_OUTSIDE = "from-outside"  # a signal that was sent to the job from outside
+    SCHEDULER = "scheduler"  # the scheduler ended the job
+    OUT_OF_MEMORY_KILL = "out-of-memory-kill"  # the host's out-of-memory killer ended a process
+    CLEARING_UP = "clearing-up"  # a launcher ends the other processes
+    # Lines that are no errors
+    START = "start"  # a job or a step of it begins
+    NEW_RUN = "new-run"  # the program begins again, so what came before is another run
+    RESULT = "result"  # a result, which shows that the work was done
+    RECOVERY = "recovery"  # the program says that it handles the error above
+    FALLBACK = "fallback"  # it goes on without the device
+    IN_WORDS = "in-words"  # a finish that a batch script may print whether or not its command failed
+    NOT_PROGRESS = "not-progress"  # looks like progress, but shows no work
+    QUOTATION = "quotation"  # the match only quotes an error, and is removed before others are tried
