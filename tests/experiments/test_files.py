@@ -216,7 +216,7 @@ def test_a_run_is_asked_to_end_before_it_is_killed_and_its_answer_is_no_pass(wit
 
 def test_a_run_that_ignores_the_request_is_killed(monkeypatch, with_a_time_limit):
     def check(seconds):
-        monkeypatch.setattr("firstfault.watch.kill_tree.GRACE_SECONDS", 0.1)
+        monkeypatch.setattr("firstfault.children.GRACE_SECONDS", 0.1)
         assert (
             diagnose(shell("trap '' TERM; echo $$ >> kept/pids; sleep 600"), trials=1, timeout=seconds).fault.code
             == "time-out"

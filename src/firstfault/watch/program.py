@@ -158,9 +158,9 @@ class Program:
                 self._forwarder.stop_with(pid, number if number in STOPS else signal.SIGTSTP)
 
     def _kill_tree(self, pid: int) -> None:
-        from firstfault.watch.kill_tree import end_tree
+        from firstfault.children import kill_tree  # psutil is slow to import
 
-        end_tree(pid, self._run.path)
+        kill_tree(pid, self._run.path)
 
     def _finish_output(self) -> None:
         try:

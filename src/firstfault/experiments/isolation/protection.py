@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from firstfault.children import GRACE_SECONDS
 from firstfault.experiments.isolation.caches import find_caches, keep_bytecode
 from firstfault.experiments.isolation.overlay import Overlay, UserOverlay
 from firstfault.experiments.isolation.preload import Preload
 from firstfault.experiments.isolation.view import Unsuitable, View
 from firstfault.model.errors import InputError
 from firstfault.runfolder.folder import DISK_FULL
-from firstfault.watch.kill_tree import GRACE_SECONDS
 
 Result = TypeVar("Result")
 

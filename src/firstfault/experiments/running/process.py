@@ -6,23 +6,19 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
-
+from firstfault import children
 from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.isolation.view import View
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.model.errors import InputError
-from firstfault.watch.kill_tree import GRACE_SECONDS, terminate
 
-_TICK_SECONDS = 0.05
 _MOST_OUTPUT = 4 << 30
 _KEPT_HEAD, _KEPT_TAIL = 64 << 10, 192 << 10
-_SECONDS_TO_DIE = 10  # a process stuck in a driver outlives SIGKILL
 
 
 class Inconclusive(Exception):
@@ -77,27 +73,16 @@ def _attend(command: Sequence[str], setting: Setting, stdin: int, name: str, tim
     stdout, stderr = setting.scratch / f"{name}.txt", setting.scratch / f"{name}.stderr"
     began = time.monotonic()
     child = _start(command, setting, stdin, stdout, stderr)
-    ended = threading.Event()
 
-    def wait() -> None:
-        child.wait()
-        ended.set()
+    def give_up() -> None:
+        if setting.cancelled.is_set() or time.monotonic() > setting.deadline:
+            raise Inconclusive(f"the {name} was still running when its share of the budget ran out")
+        if stdout.stat().st_size + stderr.stat().st_size > _MOST_OUTPUT:
+            raise Inconclusive(f"the {name} printed more than {_MOST_OUTPUT >> 30} GiB")
 
     with _ended_with_us(child.pid):
-        threading.Thread(target=wait, daemon=True).start()
-        try:
-            while not ended.wait(_TICK_SECONDS):
-                if timeout is not None and time.monotonic() - began > timeout:
-                    return Ending(None, timeout, stdout, stderr)
-                if setting.cancelled.is_set() or time.monotonic() > setting.deadline:
-                    raise Inconclusive(f"the {name} was still running when its share of the budget ran out")
-                if stdout.stat().st_size + stderr.stat().st_size > _MOST_OUTPUT:
-                    raise Inconclusive(f"the {name} printed more than {_MOST_OUTPUT >> 30} GiB")
-        finally:
-            if not ended.is_set():
-                _end(child.pid)
-                ended.wait(_SECONDS_TO_DIE)
-    return Ending(child.returncode, time.monotonic() - began, stdout, stderr)
+        status = children.wait(child, timeout, stop=give_up, graceful=True)
+        return Ending(status, timeout if status is None and timeout else time.monotonic() - began, stdout, stderr)
 
 
 def excerpt(path: Path) -> bytes:
@@ -141,7 +126,7 @@ def _ended_with_us(group: int) -> Iterator[None]:
     """If we are killed, a pipe closes with nothing written to it, and the shell at its other end ends the group."""
     script = f"""read -r line && exit
         kill -TERM -{group}; waited=0
-        while [ $((waited += 1)) -le {GRACE_SECONDS} ]; do sleep 1; kill -0 -{group} || exit; done
+        while [ $((waited += 1)) -le {children.GRACE_SECONDS} ]; do sleep 1; kill -0 -{group} || exit; done
         kill -KILL -{group}"""
     with subprocess.Popen(
         ["/bin/sh", "-c", script],
@@ -154,19 +139,3 @@ def _ended_with_us(group: int) -> Iterator[None]:
             yield
         finally:
             minder.communicate(b"\n")
-
-
-def _end(leader: int) -> None:
-    members = set()  # launchers such as torchrun put their workers in other groups
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process not in members and os.getpgid(process.pid) == leader:
-                members |= {process, *process.children(recursive=True)}
-    try:
-        terminate(members)
-    finally:
-        with suppress(OSError):
-            os.killpg(leader, signal.SIGKILL)
-        for process in members:
-            with suppress(psutil.Error):
-                process.kill()

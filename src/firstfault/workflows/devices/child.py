@@ -3,7 +3,6 @@
 python -m firstfault.workflows.devices.child ANSWER_FILE PLATFORM [DEVICE_INDEX [MEMORY_BYTES]]
 """
 
-import subprocess
 import sys
 import tempfile
 from importlib import import_module
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from firstfault import children
 from firstfault.hardware.known_answers import run_tests
 from firstfault.hardware.platform import DeviceFailed, Survey, Untestable
 from firstfault.model.cause import Cause, Certainty
@@ -40,7 +40,7 @@ def survey(platform: str) -> Survey:
         return _ask([platform], Survey, _SURVEY_SECONDS)
     except _NoAnswer as reason:
         return Survey(gaps=[f"the {platform} devices could not be listed: {reason}"])
-    except subprocess.TimeoutExpired:
+    except TimeoutError:
         return Survey(fault=_hang(f"the {platform} driver did not list its devices in {_SURVEY_SECONDS} s"))
 
 
@@ -49,7 +49,7 @@ def try_device(device_id: str, memory_bytes: int | None) -> Tested:
         return _ask([*device_id.split(":"), *([str(memory_bytes)] if memory_bytes else [])], Tested, _TEST_SECONDS)
     except _NoAnswer as reason:
         return Tested(obstacle=str(reason))
-    except subprocess.TimeoutExpired:
+    except TimeoutError:
         return Tested(fault=_hang(f"it did not finish tests of a few seconds in {_TEST_SECONDS} s"))
 
 
@@ -60,18 +60,9 @@ def _hang(summary: str) -> Fault:
 def _ask(arguments: list[str], kind: type[Answer], seconds: float) -> Answer:
     with tempfile.TemporaryDirectory(prefix="firstfault-") as scratch:
         answer, log = Path(scratch, "answer.json"), Path(scratch, "log")
-        with log.open("wb") as output:
-            child = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(answer), *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=unwatched_environment(),
-            )
-        try:
-            status = child.wait(seconds)
-        finally:
-            child.kill()  # with no wait: a process that is stuck in a driver outlives this
+        child = children.spawn([sys.executable, "-m", __name__, answer, *arguments], unwatched_environment(), log)
+        if (status := children.wait(child, seconds)) is None:
+            raise TimeoutError
         if not answer.exists():
             last = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise _NoAnswer(f"the driver crashed (signal {-status}) {last}".strip() if status < 0 else last)

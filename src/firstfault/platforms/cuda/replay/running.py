@@ -1,7 +1,7 @@
 """Our own copy of the replay script, in a child process: a faulting kernel leaves its process no use of the GPU."""
 
+import math
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 from msgspec import Struct
 
+from firstfault import children
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.platform import CannotReplay, Replayed
 from firstfault.model.cause import Cause
@@ -29,7 +29,7 @@ HIDDEN_BY_A_POOL = "overruns inside an allocation that a framework may have cut 
 
 _SCRIPT = Path(__file__).with_name("script.py")
 _MOST_OUTPUT = 16 << 20
-_POLL_SECONDS, _SECONDS_FOR_MORE_REPORTS = 0.2, 1.5
+_SECONDS_FOR_MORE_REPORTS = 1.5
 _A_REPORTS_PLACE = re.compile(rb"^========= +(at|(Read|Write) Thread) ", re.MULTILINE)
 _ASSERTION = re.compile(
     r"^(?P<file>[^\n]+?):(?P<line>\d+): .*?block: \[(?P<block>[\d,]+)\], thread: \[(?P<thread>[\d,]+)\] "
@@ -78,15 +78,18 @@ def run_child(command: Callable[[Path], Sequence[str | Path]], scratch: Path, ti
     folder = Path(tempfile.mkdtemp(dir=scratch))
     environment = {name: value for name, value in unwatched_environment().items() if "COREDUMP" not in name}
     printed, report = folder / "printed", folder / "report"
-    with printed.open("wb") as output:
-        child = subprocess.Popen(
-            command(report), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
-        )
-    try:
-        status = _wait(child, printed, time.monotonic() + timeout)
-    finally:
-        if child.returncode is None:
-            _kill(child)
+    reported = math.inf
+
+    def has_reported_enough() -> bool:
+        """A checker can take minutes over the millionth repeat of a report, so it is ended soon after its first."""
+        nonlocal reported
+        if reported == math.inf and _A_REPORTS_PLACE.search(_start_of(printed)):
+            reported = time.monotonic()
+        return time.monotonic() > reported + _SECONDS_FOR_MORE_REPORTS
+
+    status = children.wait(children.spawn(command(report), environment, printed), timeout, stop=has_reported_enough)
+    if status is None and reported < math.inf:
+        status = 1
     attempt = Attempt()
     with suppress(OSError, msgspec.DecodeError):
         attempt = msgspec.json.decode(report.read_bytes(), type=Attempt)
@@ -97,27 +100,6 @@ def run_child(command: Callable[[Path], Sequence[str | Path]], scratch: Path, ti
 def _start_of(printed: Path) -> bytes:
     with printed.open("rb") as file:
         return file.read(_MOST_OUTPUT)
-
-
-def _wait(child: "subprocess.Popen[bytes]", printed: Path, deadline: float) -> int | None:
-    """A checker can take minutes over the millionth repeat of a report, so it is ended soon after its first."""
-    has_reported = False
-    while (left := deadline - time.monotonic()) > 0:
-        with suppress(subprocess.TimeoutExpired):
-            return child.wait(min(left, _POLL_SECONDS))
-        if not has_reported and _A_REPORTS_PLACE.search(_start_of(printed)):
-            has_reported, deadline = True, min(deadline, time.monotonic() + _SECONDS_FOR_MORE_REPORTS)
-    return 1 if has_reported else None
-
-
-def _kill(child: "subprocess.Popen[bytes]") -> None:
-    """The checker's target may be in a process group of its own."""
-    with suppress(psutil.Error):
-        for process in psutil.Process(child.pid).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
-    child.kill()
-    child.wait()
 
 
 def _device_number(device: str) -> int:

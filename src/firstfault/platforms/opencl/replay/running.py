@@ -3,7 +3,6 @@
 import filecmp
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from firstfault import children
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.platform import CannotReplay, Replayed
 from firstfault.model.cause import Cause
@@ -50,18 +50,9 @@ def script_command(capsule: Capsule, *options: str) -> list[str]:
 
 
 def run_script(command: Sequence[str], environment: Mapping[str, str], timeout: float) -> Ended:
-    with (
-        tempfile.TemporaryFile() as output,
-        subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
-    ):
-        try:
-            status: int | None = child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            child.kill()
-        output.seek(0)
-        return Ended(child.pid, status, output.read().decode(errors="replace"))
+    with tempfile.NamedTemporaryFile() as output:
+        child = children.spawn(command, environment, Path(output.name))
+        return Ended(child.pid, children.wait(child, timeout), output.read().decode(errors="replace"))
 
 
 def replay(capsule: Capsule, device: str | None, repeat: int, scratch: Path, timeout: float) -> Replayed:

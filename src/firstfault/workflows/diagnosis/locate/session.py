@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from firstfault import platforms
 from firstfault.capsules.request import DEFAULT_LIMIT, Mode, Request
 from firstfault.capsules.taken import State, Taken, recordings, taken_in
+from firstfault.children import kill_tree
 from firstfault.model.fault import Step
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.settings import Settings
-from firstfault.watch.kill_tree import end_tree
 from firstfault.watch.threads import in_background
 from firstfault.workflows.analysis.run import judge_run
 from firstfault.workflows.diagnosis.locate.reruns import Reruns
@@ -127,7 +127,7 @@ class Session:
         def end_when_captured(folder: Path) -> None:
             while not ended.wait(_POLL_SECONDS):
                 if any(taken.row.state in enough for taken in taken_in(folder)) and not ended.wait(_POLL_SECONDS):
-                    end_tree(-1, folder)
+                    kill_tree(None, folder)
 
         try:
             run = self._record(replace(settings, variables=request.variables()), timeout, end_when_captured)
