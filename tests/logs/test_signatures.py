@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+import firstfault
 from firstfault.logs import compiling, engine
 from firstfault.logs.blocks import Block
 from firstfault.logs.fields import FieldReader
+from firstfault.logs.signature import error_code
 from firstfault.logs.source import Source
 from firstfault.model.event import Findings
 from firstfault.platforms.ascend.kinds import NpuKind
@@ -132,3 +135,13 @@ def test_fields_are_read_from_their_examples():
         found, data = {}, f"{field.example}\n".encode()
         FieldReader(CATALOGUE, {}).read(Block(data, 0, len(data), 0, 1), found)
         assert found[field.name] in field.example
+
+
+@pytest.mark.parametrize("platform", ["cuda", "opencl"])
+def test_the_recorder_reads_the_same_rows_as_the_logs(platform):
+    folder = Path(firstfault.__file__).parent / "platforms" / platform
+    for row in CONTENT.table[platform].rows:
+        if row.number is not None:
+            read = error_code(folder, row.number)
+            assert (read.name, read.cause, read.tags) == (row.name, row.cause, row.tags)
+    assert error_code(folder, 123456).name is None

@@ -12,7 +12,7 @@ from firstfault.capsules.contents import export as export_buffers
 from firstfault.capsules.contents import make_export_folder, set_types
 from firstfault.capsules.format import Capsule, open_capsule
 from firstfault.capsules.platform import Replayed
-from firstfault.model.cause import Outcome
+from firstfault.model.cause import Action, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
@@ -78,5 +78,7 @@ def _run(
     verdict = work.verdict()
     if not check and hasattr(replayer, "check") and work.runs and not (verdict.fault and verdict.fault.thread):
         command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
-        verdict.next_steps.append(Step("Check it for stray accesses, races and uninitialised reads:", command))
+        verdict.next_steps.append(
+            Step("Check it for stray accesses, races and uninitialised reads:", command, Action.REPLAY)
+        )
     return verdict, work.runs

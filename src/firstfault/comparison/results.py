@@ -194,5 +194,5 @@ def _tolerances(findings: dict[str, Finding]) -> list[Note]:
     rules = {applied.rule for finding in findings.values() if (applied := finding.comparison.tolerance)}
     if "default" in rules:
         return [Note("the default for each entry's type and scale", Label.TOLERANCE)]
-    notes = [note for finding in findings.values() for note in finding.evidence if note.label == Label.TOLERANCE]
-    return [note for note in notes if "as asked" in note.text][:1] or notes[:1]
+    given_first = sorted(findings.values(), key=lambda each: getattr(each.comparison.tolerance, "rule", "") != "given")
+    return [note for finding in given_first for note in finding.evidence if note.label == Label.TOLERANCE][:1]

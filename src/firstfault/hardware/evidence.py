@@ -7,13 +7,11 @@ from msgspec.structs import replace
 
 from firstfault.hardware.reading import Reading
 from firstfault.hardware.symptoms import is_hot
-from firstfault.model.cause import Cause
+from firstfault.model.cause import HARDWARE, Cause
 from firstfault.model.fault import Fault
 from firstfault.model.machine import Device, Health
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
-
-HARDWARE_CAUSES = (Cause.MEMORY_HARDWARE, Cause.INTERCONNECT, Cause.THERMAL_POWER, Cause.DEVICE_LOST)
 
 
 @dataclass
@@ -47,7 +45,7 @@ def gather(readings: Sequence[Reading], tested: Verdict | None) -> Evidence:
 
 
 def _add_failed_test(evidence: Evidence, fault: Fault) -> None:
-    if fault.cause in HARDWARE_CAUSES:
+    if fault.cause in HARDWARE:
         evidence.faults.insert(0, fault)
     else:  # a driver that hangs or miscompiles does the same
         evidence.hints.append(fault.summary)
@@ -87,7 +85,7 @@ def _add_log(evidence: Evidence, readings: Sequence[Reading], watched: list[Devi
         return
     others = {device.bus for device in readings[0].devices} - {device.bus for device in watched}
     faults = [entry.fault for entry in readings[-1].logged if str(entry.fault.device).lower() not in others]
-    hardware = [fault for fault in faults if fault.cause in HARDWARE_CAUSES]
+    hardware = [fault for fault in faults if fault.cause in HARDWARE]
     evidence.faults += [replace(fault, summary=f"the kernel logged {fault.summary}") for fault in hardware]
     if not hardware:
         evidence.ruled_out.append("a hardware error in the kernel log")

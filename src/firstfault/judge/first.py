@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from firstfault.judge.order import earliest, far_apart, log_of, precedes
-from firstfault.model.cause import Cause
+from firstfault.model.cause import ABOUT_PEERS, HANGS, HARDWARE, Cause
 from firstfault.model.event import Event, Role, Rule, Witness
 from firstfault.model.tag import Tag
 
 # An event, and the rule by which it explains the one before it in the chain.
 Link = tuple[Event, Rule | None]
 
-_HARDWARE = (Cause.MEMORY_HARDWARE, Cause.INTERCONNECT, Cause.THERMAL_POWER, Cause.DEVICE_LOST)
-_WAITING = (Cause.COLLECTIVE_TIMEOUT, Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT, Cause.NETWORK, Cause.KILLED)
+_WAITING = ABOUT_PEERS | HANGS | {Cause.KILLED}
 # How a program ends once it has noticed an error, whatever that error was.
 _REACTIONS = {Tag.VAGUE, Tag.VICTIM, Tag.CATCH_ALL, Cause.HOST_CRASH, Cause.UNKNOWN_DEVICE_ERROR, Cause.INVALID_API_USE}
 _TIERS = {Role.FAULT: 0, Role.ERROR: 0, Role.SUSPECT: 1, Role.SYMPTOM: 2}
@@ -116,7 +115,7 @@ def same_fault(recorded: Event, logged: Event) -> bool:
 
 
 def _is_failing_hardware(event: Event) -> bool:
-    return event.witness is Witness.SYSTEM_LOG and event.role is Role.FAULT and event.fault.cause in _HARDWARE
+    return event.witness is Witness.SYSTEM_LOG and event.role is Role.FAULT and event.fault.cause in HARDWARE
 
 
 def _is_failed_peer(logged: Event, recorded: Event) -> bool:

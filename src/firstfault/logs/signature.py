@@ -1,18 +1,23 @@
 """The format of a signature file. docs/development/signatures.md describes each field."""
 
 import re
+from functools import cache
+from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from firstfault.model.cause import Cause
 from firstfault.model.event import Rule
+from firstfault.model.fault import Step
 from firstfault.model.tag import Tag
 
 # The first five become events of that `Role`. Earlier ones win when several signatures match one line.
 Part = Literal[
     "fault", "error", "hint", "suspect", "symptom", "shutdown", "finish", "progress", "noise", "ignored", "fact"
 ]
+Advice = str | list[str | Step]  # a step that is a table can carry an `action`
 
 
 class Entry(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -34,7 +39,7 @@ class Signature(Entry, kw_only=True):
     witness: Literal["job", "system"] = "job"
     priority: int = 0
     summary: str = "{message}"
-    advice: str | None = None
+    advice: Advice | None = None
     table: str | None = None
     loose: bool = False
     common: bool = False
@@ -59,7 +64,9 @@ class Row(Entry, kw_only=True):
     role: Part | None = None
     tags: frozenset[Tag] = frozenset()
     kinds: frozenset[str] = frozenset()
-    advice: str | None = None
+    advice: Advice | None = None
+    recorded_means: str | None = None  # in place of `means` and `cause`, for a call that the recorder saw fail
+    recorded_cause: Cause | None = None
 
 
 class CodeTable(Entry, kw_only=True):
@@ -100,4 +107,15 @@ class SignatureFile(Entry, kw_only=True):
     file_name: list[Pattern] = []
     field: list[Field] = []
     kinds: dict[str, str] = {}  # each name that rules use besides causes and tags, with its meaning
-    advice: dict[Cause, str] = {}
+    advice: dict[Cause, Advice] = {}
+
+
+@cache
+def error_code(platform_folder: Path, number: int) -> Row:
+    """Return a row of a platform's error_codes.toml, or an empty one.
+
+    Only that row's line is parsed, since healthy programs have failed calls too, and the whole table takes 20 ms.
+    """
+    text = (platform_folder / "signatures/error_codes.toml").read_text("utf-8")
+    found = re.search(rf"\{{ number = {number},.*\}}", text)
+    return msgspec.toml.decode(f"row = {found[0]}", type=dict[str, Row])["row"] if found else Row()

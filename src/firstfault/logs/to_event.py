@@ -34,14 +34,15 @@ def describe(hit: Hit, catalogue: Catalogue) -> None:
         role = Role.SUSPECT
     fault = Fault(cause=cause, summary=summary_of(hit), code=row.name or fields.get("code"), log=hit.location)
     _locate(fault, hit)
-    advice = row.advice or signature.advice
+    advice = row.advice or signature.advice or []
+    steps = [advice] if isinstance(advice, str) else advice
     hit.event = Event(
         fault=fault,
         role=role,
         witness=Witness.SYSTEM_LOG if signature.witness == "system" else Witness.JOB_LOG,
         count=hit.count,
         evidence=[Note(fields["note"], Label.DETAIL)] if "note" in fields else [],
-        next_steps=[Step(advice)] if advice else [],
+        next_steps=[Step(step) if isinstance(step, str) else step for step in steps],
         tags=signature.tags | row.tags,
         rule_kinds=signature.kinds | row.kinds,
         position=hit.position,

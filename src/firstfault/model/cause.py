@@ -22,6 +22,16 @@ class Certainty(Word):
     CONFIRMED = "confirmed"  # a replay failed the same way
 
 
+class Action(Word):
+    """What a next step asks of firstfault itself, so that a command can drop the advice that it has just followed."""
+
+    RUN = "run"
+    GUARD = "guard"
+    CAPTURE = "capture"
+    DIAGNOSE = "diagnose"
+    REPLAY = "replay"
+
+
 class Cause(Word):
     # The kernel
     ILLEGAL_ADDRESS = "illegal-address"
@@ -60,8 +70,16 @@ class Cause(Word):
     UNKNOWN_DEVICE_ERROR = "unknown-device-error"
 
 
-# What stops a kernel that is running, through no fault of the hardware's.
-IN_A_KERNEL = (
-    *(Cause.ILLEGAL_ADDRESS, Cause.MISALIGNED_ADDRESS, Cause.ILLEGAL_INSTRUCTION, Cause.DEVICE_ASSERT),
-    *(Cause.KERNEL_TIMEOUT, Cause.UNKNOWN_DEVICE_ERROR),
-)
+BAD_ACCESSES = frozenset({Cause.ILLEGAL_ADDRESS, Cause.MISALIGNED_ADDRESS})
+# What a kernel raises by its own instructions.
+KERNEL_EXCEPTIONS = BAD_ACCESSES | {Cause.ILLEGAL_INSTRUCTION, Cause.DEVICE_ASSERT}
+HANGS = frozenset({Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT})
+# What ends a running kernel, through no fault of the hardware's.
+ENDS_A_KERNEL = KERNEL_EXCEPTIONS | {Cause.KERNEL_TIMEOUT, Cause.UNKNOWN_DEVICE_ERROR}
+IN_A_KERNEL = ENDS_A_KERNEL | HANGS
+HARDWARE = frozenset({Cause.MEMORY_HARDWARE, Cause.INTERCONNECT, Cause.THERMAL_POWER, Cause.DEVICE_LOST})
+# Whoever reports one of these is seldom the process at fault.
+ABOUT_PEERS = frozenset({Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK})
+# How a process fails with no word of the device, which a silent fault there can also come to.
+HOST_FAILURES = frozenset({Cause.HOST_EXCEPTION, Cause.HOST_CRASH, Cause.KILLED})
+BAD_VALUES = frozenset({Cause.NON_FINITE, Cause.WRONG_RESULT})

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from firstfault.model.cause import Cause, Certainty
+from firstfault.model.cause import Action, Cause, Certainty
 
 Dim3 = tuple[int, int, int]
 
@@ -120,6 +120,7 @@ class Step(Struct, frozen=True):
 
     text: str
     command: str | None = None
+    action: Action | None = None
 
 
 class Reproducer(Struct):

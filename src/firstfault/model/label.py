@@ -9,6 +9,7 @@ class Label(Word):
     SURFACED = "surfaced"  # the innocent call that reported an asynchronous error
     REPEATED = "repeated"  # the same fault on other ranks, or again later
     REPEATS = "repeats"  # how the results of repeated runs differ
+    SKIPPED = "skipped"  # why a gradient scaler skipped every step
     FIRST = "first"  # the first value that differs
     TOLERANCE = "tolerance"
     USUAL_CAUSE = "usual cause"  # what most often makes differences of this shape

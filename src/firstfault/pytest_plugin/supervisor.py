@@ -1,7 +1,6 @@
 """Hands each test to a watched process and reports it here, so that a fault costs no report, and no other test."""
 
 import re
-import shlex
 import sys
 import warnings
 
@@ -10,7 +9,6 @@ import pytest
 from firstfault.judge import judge
 from firstfault.model.cause import Cause, Outcome
 from firstfault.model.event import Event, Role, Witness
-from firstfault.model.fault import Step
 from firstfault.model.verdict import Verdict
 from firstfault.pytest_plugin.messages import Done, Exited, Ready, Report, RunTest, Variant, Warned
 from firstfault.pytest_plugin.process import WatchedProcess
@@ -18,6 +16,7 @@ from firstfault.pytest_plugin.reports import Reports
 from firstfault.runfolder.folder import SavedRun, remove_run
 from firstfault.runfolder.transcript import OUTPUT
 from firstfault.watch.retention import remove_excess
+from firstfault.workflows.analysis.next_steps import diagnose_step
 from firstfault.workflows.analysis.run import judge_run
 
 # A test may provoke these on purpose, and they leave the process as it was.
@@ -134,8 +133,7 @@ class Supervisor:
         remove_excess(run.path.parent)
         verdict.run_folder = str(run.path)
         if verdict.fault and verdict.fault.kernel:
-            command = shlex.join(["firstfault", "diagnose", "--from", str(run.path)])
-            verdict.next_steps.append(Step("Rerun this test alone, capture the launch and replay it:", command))
+            verdict.next_steps.append(diagnose_step("Rerun this test alone, capture the launch and replay it:", run))
         return verdict
 
     def _warn_of(self, item: pytest.Item, text: str) -> None:

@@ -2,7 +2,7 @@
 
 import time
 
-from firstfault.model.cause import Cause
+from firstfault.model.cause import ABOUT_PEERS, HOST_FAILURES, Cause
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.tag import Tag
@@ -51,7 +51,6 @@ _ADVICE = {
 }
 _SHUTDOWN_SECONDS = 60  # a job that fails this soon after a signal may have failed because of it
 _CLOCK_SLACK = 0.5  # the program may answer a signal before the watcher has noted it
-_SHUTDOWN_NOISE = (Cause.HOST_EXCEPTION, Cause.HOST_CRASH, Cause.KILLED, Cause.NETWORK, Cause.COLLECTIVE_TIMEOUT)
 
 
 def death_by_signal(who: str, number: int, *, pid: int | None, time: float | None) -> Event:
@@ -214,7 +213,7 @@ def _lost_its_reader(run: SavedRun) -> bool:
 
 
 def _is_shutdown_noise(event: Event, since: float) -> bool:
-    return event.fault.cause in _SHUTDOWN_NOISE and (event.time or 0) >= since
+    return event.fault.cause in HOST_FAILURES | ABOUT_PEERS and (event.time or 0) >= since
 
 
 def _explained(number: int, pid: int | None, events: list[Event]) -> bool:

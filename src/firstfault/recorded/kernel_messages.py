@@ -1,6 +1,6 @@
 """Pick the lines of the kernel's log that concern this job."""
 
-from firstfault.model.cause import IN_A_KERNEL, Cause
+from firstfault.model.cause import ENDS_A_KERNEL, Cause
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Note
 from firstfault.runfolder.folder import SavedRun
@@ -16,7 +16,7 @@ def concerning(run: SavedRun, events: list[Event], tree: Tree, own: Findings) ->
     """
     findings = Findings()
     if not _may_add_a_kernels_fault(run, own):
-        events = [event for event in events if event.fault.cause not in IN_A_KERNEL]
+        events = [event for event in events if event.fault.cause not in ENDS_A_KERNEL]
     for event in events:
         fault = event.fault
         if fault.pid is not None and run.kernel_pids:
@@ -39,5 +39,5 @@ def _may_add_a_kernels_fault(run: SavedRun, own: Findings) -> bool:
 
     Such a fault ruins its context: if it was ours, then the recorder saw it, or the output says so.
     """
-    witnesses = {event.witness for event in own.events if event.fault.cause in IN_A_KERNEL}
+    witnesses = {event.witness for event in own.events if event.fault.cause in ENDS_A_KERNEL}
     return bool(run.exit_status) and Witness.RECORDER not in witnesses and bool(witnesses or own.gaps)

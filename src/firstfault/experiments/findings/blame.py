@@ -7,26 +7,25 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from firstfault.experiments.wording import listed
-from firstfault.hardware.evidence import HARDWARE_CAUSES, Evidence
-from firstfault.model.cause import Cause, Certainty
+from firstfault.hardware.evidence import Evidence
+from firstfault.model.cause import (
+    BAD_VALUES,
+    HARDWARE,
+    HOST_FAILURES,
+    IN_A_KERNEL,
+    KERNEL_EXCEPTIONS,
+    Action,
+    Cause,
+    Certainty,
+)
 from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.trigger import Blame, Side, Trigger
 from firstfault.model.verdict import Verdict
 
 _DEVICE_AXIS = re.compile(r"device|gpu|card|worker|pyopencl_ctx", re.IGNORECASE)
 _SEEN_IN_THE_CODE = (Cause.DATA_RACE, Cause.UNINITIALIZED_READ)
-_BAD_ACCESSES = (Cause.ILLEGAL_ADDRESS, Cause.MISALIGNED_ADDRESS, Cause.ILLEGAL_INSTRUCTION, Cause.DEVICE_ASSERT)
 # What a flipped bit or a failing device can look like. Nobody suspects the hardware of a refused launch.
-_IN_QUESTION = {*_SEEN_IN_THE_CODE, *_BAD_ACCESSES, *HARDWARE_CAUSES} | {
-    Cause.WRONG_RESULT,
-    Cause.NON_FINITE,
-    Cause.KERNEL_TIMEOUT,
-    Cause.DEVICE_HANG,
-    Cause.UNKNOWN_DEVICE_ERROR,
-    Cause.HOST_EXCEPTION,
-    Cause.HOST_CRASH,
-    Cause.KILLED,
-}
+_IN_QUESTION = {*_SEEN_IN_THE_CODE, *IN_A_KERNEL, *HARDWARE, *BAD_VALUES, *HOST_FAILURES}
 _RACE = "race"  # in what a closer look has ruled out
 
 
@@ -38,7 +37,7 @@ def signs_of_software(verdict: Verdict) -> Iterator[str]:
     cause, trigger = verdict.fault.cause if verdict.fault else None, verdict.trigger or Trigger()
     if cause in _SEEN_IN_THE_CODE:
         yield "a checker found the bug in the kernel's code"
-    elif cause in _BAD_ACCESSES and verdict.reproducer and verdict.reproducer.confirmed:
+    elif cause in KERNEL_EXCEPTIONS and verdict.reproducer and verdict.reproducer.confirmed:
         yield "the launch fails in the same way when it is replayed alone"
     for name, cells in trigger.by_parameter.items():
         failing = [cell.values[name] for cell in cells if cell.failures]
@@ -54,7 +53,7 @@ def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str]) -> None
     """`cleared` is what the closer look has ruled out."""
     software, against = list(signs_of_software(verdict)), [fault.summary for fault in evidence.faults]
     blame = Blame(side=Side.UNDECIDED, ruled_out=list(dict.fromkeys([*cleared, *evidence.ruled_out])))
-    own = verdict.fault is not None and verdict.fault.cause in HARDWARE_CAUSES
+    own = verdict.fault is not None and verdict.fault.cause in HARDWARE
     if own or (against and not software and _is_its_device(verdict, evidence)):
         blame.side, blame.because = Side.HARDWARE, [verdict.summary] * own + against
         if not own:
@@ -97,7 +96,7 @@ def _deciding_test(verdict: Verdict, cleared: Sequence[str]) -> Step:
         )
     if verdict.reproducer and not any(_RACE in text for text in cleared):
         check = shlex.join(["firstfault", "replay", "--check", verdict.reproducer.path])
-        return Step("Check the launch for races, which come and go just as a bad device does:", check)
+        return Step("Check the launch for races, which come and go just as a bad device does:", check, Action.REPLAY)
     return Step(
         "Run the same trials on another device or machine of this model (--vary or --cluster can add one). "
         "If it fails there too, it is not the hardware."

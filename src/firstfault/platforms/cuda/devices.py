@@ -17,7 +17,7 @@ from firstfault.platforms.cuda import health
 from firstfault.platforms.cuda.arming import why_no_dumps
 from firstfault.platforms.cuda.driver import LIBRARY, Driver, DriverError
 from firstfault.platforms.cuda.known_answers import module_for
-from firstfault.platforms.cuda.recording.codes import STICKY, code_of, spelled
+from firstfault.platforms.cuda.recording.codes import code_of, is_sticky, spelled
 from firstfault.platforms.cuda.tools import INSTALL_COMMAND, find_tool
 from firstfault.runfolder.settings import Settings
 
@@ -161,6 +161,6 @@ def opened(index: int) -> Iterator[_Workbench]:
         driver.call("cuDevicePrimaryCtxRelease_v2", handle)
     except DriverError as error:
         cause = code_of(error.result).cause
-        if error.result not in STICKY and cause is not Cause.UNKNOWN_DEVICE_ERROR:
+        if not is_sticky(error.result) and cause is not Cause.UNKNOWN_DEVICE_ERROR:
             raise Untestable(str(error)) from error
         raise DeviceFailed(Fault(cause=cause, summary=str(error), code=spelled(error.result))) from error

@@ -2,8 +2,9 @@
 
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
+from firstfault.model.label import Label
+from firstfault.model.verdict import Verdict
 from firstfault.platforms.pytorch.inside.base.contract import STEPS_VARIABLE
-from firstfault.platforms.pytorch.nan.loss_watch import STALL
 from firstfault.platforms.pytorch.nan.severity import SKIPS_AT_ANY_SCALE
 
 _STEPS_BEFORE = 2  # what backward or the optimizer does to a step shows in the next one's loss
@@ -13,9 +14,10 @@ def lacks_origin(fault: Fault) -> bool:
     return fault.cause is Cause.NON_FINITE and fault.step is not None and not (fault.operator or fault.kernel)
 
 
-def steps_near(fault: Fault) -> range:
-    assert fault.step is not None
-    after = SKIPS_AT_ANY_SCALE if fault.summary.startswith(STALL) else 1
+def steps_near(verdict: Verdict) -> range:
+    fault = verdict.fault
+    assert fault and fault.step is not None
+    after = SKIPS_AT_ANY_SCALE if any(note.label == Label.SKIPPED for note in verdict.evidence) else 1
     return range(max(fault.step - _STEPS_BEFORE, 0), fault.step + after + 1)
 
 

@@ -1,25 +1,18 @@
 """Logs to findings, with every platform's signatures and corrections."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from firstfault import platforms
 from firstfault.logs import engine, project
 from firstfault.logs.blocks import Block
 from firstfault.logs.catalogue import Catalogue, load
 from firstfault.logs.source import Source
+from firstfault.model.cause import Action
 from firstfault.model.event import Findings
-
-# Advice that makes no sense to someone who has just used `run`.
-_USE_RUN = re.compile(
-    r", or run it under `firstfault run`[^.]*|(?:^|(?<=\. ))[^.]*under `firstfault run`[^.]*\. ?|Without firstfault .*"
-)
 
 
 def catalogue() -> Catalogue:
@@ -48,10 +41,7 @@ def scan_logs(paths: Iterable[str | PathLike[str]]) -> Findings:
     if sources:
         scan_sources(sources, findings, catalogue())
     for event in findings.events:
-        texts = (_USE_RUN.sub("", step.text).strip() for step in event.next_steps)
-        event.next_steps = [
-            replace(step, text=text) for step, text in zip(event.next_steps, texts, strict=True) if text
-        ]
+        event.next_steps = [step for step in event.next_steps if step.action is not Action.RUN]
     return findings
 
 

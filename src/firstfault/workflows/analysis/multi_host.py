@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from firstfault.judge import judge
 from firstfault.judge.fold import likeness, rank_list
-from firstfault.model.cause import Cause, Certainty, Outcome
+from firstfault.model.cause import ABOUT_PEERS, Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note
 from firstfault.model.tag import Tag
@@ -24,7 +24,6 @@ _MOST_HOSTS_NAMED = 6
 _NUMBERS = re.compile(r"\d[\d,.:-]*")
 _COUNT = re.compile(r"([\d,]+) (.+)")
 _WORTH_TELLING_SECONDS = 1.0
-_ABOUT_OTHERS = (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK)  # whoever reports these is seldom the one at fault
 
 
 def judge_attempt(attempt: Attempt, gaps: Sequence[str], more: Findings | None = None) -> Verdict:
@@ -65,7 +64,7 @@ def _on_one_clock(run: SavedRun, output: Findings, clocks: Clocks) -> Findings:
         if event.time is not None:
             event.time = clocks.common(run, event.time)
             event.time_error = max(event.time_error, clocks.of(run).error)
-        if event.fault.cause not in _ABOUT_OTHERS:
+        if event.fault.cause not in ABOUT_PEERS:
             event.fault.host = run.host
             if event.fault.rank is None and event.witness is not Witness.SYSTEM_LOG:
                 event.fault.rank = rank
@@ -157,7 +156,7 @@ def _rivals(first: Event, events: Iterable[Event]) -> list[str]:
         if event.fault.host
         and event.fault.host != first.fault.host
         and event.role in (Role.FAULT, first.role)
-        and first.fault.cause not in (*_ABOUT_OTHERS, Cause.KILLED)
+        and first.fault.cause not in (*ABOUT_PEERS, Cause.KILLED)
         and (event.witness >= first.witness or likeness(event) == likeness(first))
         and not event.outlived
         and (event.time or 0) - (first.time or 0) <= max(event.time_error, first.time_error)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from firstfault.model.cause import IN_A_KERNEL, Cause
+from firstfault.model.cause import IN_A_KERNEL, Action, Cause
 from firstfault.model.fault import Fault, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import bare_kernel_name, duration
@@ -19,16 +19,20 @@ _SOON_SECONDS = 600 / RERUNS  # of diagnose's default budget
 
 def advise(verdict: Verdict, run: SavedRun) -> Verdict:
     fault = verdict.fault
-    if not fault or fault.cause not in (*IN_A_KERNEL, Cause.DEVICE_HANG) or verdict.reproducer:
+    if not fault or fault.cause not in IN_A_KERNEL or verdict.reproducer:
         return verdict
     seconds = seconds_to_fault(fault, run)
     on_many_hosts = run.member and run.member.has_peers
     if seconds <= _SOON_SECONDS and not on_many_hosts:
         text = f"Capture the launch and replay it alone. Each rerun takes about {duration(seconds)} to reach it:"
-        verdict.next_steps.append(Step(text, shlex.join(["firstfault", "diagnose", "--from", str(run.path)])))
+        verdict.next_steps.append(diagnose_step(text, run))
     else:
         verdict.next_steps += arming_steps(fault, run)
     return verdict
+
+
+def diagnose_step(text: str, run: SavedRun) -> Step:
+    return Step(text, shlex.join(["firstfault", "diagnose", "--from", str(run.path)]), Action.DIAGNOSE)
 
 
 def seconds_to_fault(fault: Fault | None, run: SavedRun) -> float:
@@ -54,11 +58,11 @@ def arming_steps(fault: Fault, run: SavedRun) -> list[Step]:
     if run.settings.capture != kernel:
         cost = f"Its buffers are copied before each of its launches{share}; other kernels run as they did"
         text = f"{where}, capture {kernel}, to replay the failing launch alone. {cost}:"
-        steps.append(Step(text, _command(run, "--capture", kernel)))
+        steps.append(Step(text, _command(run, "--capture", kernel), Action.CAPTURE))
     if fault.cause is Cause.ILLEGAL_ADDRESS and not run.settings.guard:
         cost = f"Buffers are padded, and a small check follows each of its launches{'' if steps else share}"
         text = f"{'Or' if steps else where + ','} guard its buffers, to catch its first overrun. {cost}:"
-        steps.append(Step(text, _command(run, "--guard-only", kernel)))
+        steps.append(Step(text, _command(run, "--guard-only", kernel), Action.GUARD))
     return steps
 
 

@@ -48,7 +48,7 @@ class SourceRun:
             return None
         verdict = self.verdict
         verdict.warnings.insert(0, Note(f"nothing was rerun: {why}"))
-        own = [each for each in verdict.next_steps if not (each.command or "").startswith("firstfault ")]
+        own = [each for each in verdict.next_steps if each.action is None]
         verdict.next_steps = [*own, *(arming_steps(verdict.fault, self.run) if verdict.fault else []), step]
         return verdict
 

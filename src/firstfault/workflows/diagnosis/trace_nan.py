@@ -33,7 +33,7 @@ def trace_step(
         found = watch(name, Settings(numerics=True, variables=dict(window)), left)
         return found if found.fault and found.fault.cause is Cause.NON_FINITE and not can_trace(found) else None
 
-    steps = rerun.steps_near(verdict.fault)
+    steps = rerun.steps_near(verdict)
     say(f"tracing steps {steps[0]:,} to {steps[-1]:,}")
     found, scope = traced("traced-near", rerun.variables_for(steps)), f"steps {steps[0]:,} to {steps[-1]:,}"
     # The value is older than those steps, or the program is not seeded and fails at another.

@@ -10,6 +10,7 @@ from firstfault.capsules.format import Capsule, is_capsule, open_capsule
 from firstfault.capsules.platform import Replayer
 from firstfault.capsules.request import DEFAULT_LIMIT, LIMIT_FLAG, PLAN_VARIABLE
 from firstfault.capsules.taken import State, Taken, taken_in
+from firstfault.model.cause import Action
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
@@ -86,4 +87,4 @@ def attach_capsule(run: SavedRun, verdict: Verdict) -> None:
 
 def check_step(capsule: Capsule) -> Step:
     command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
-    return Step("Run that launch alone, here or on another machine:", command)
+    return Step("Run that launch alone, here or on another machine:", command, Action.REPLAY)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from firstfault.capsules.agreement import Agreement, Likeness, agreement
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.platform import CannotReplay, Replayed, Replayer
-from firstfault.model.cause import Cause, Certainty, Outcome
+from firstfault.model.cause import HANGS, Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Launch, Note, Reproducer, Step
 from firstfault.model.label import Label
@@ -17,7 +17,7 @@ from firstfault.workflows.replay.pack import short_name
 
 # One fault, as different devices and checkers see it.
 _ALIKE = (
-    {Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT},
+    HANGS,
     {Cause.WRONG_RESULT, Cause.DATA_RACE},
     {Cause.ILLEGAL_INSTRUCTION, Cause.UNKNOWN_DEVICE_ERROR},
 )

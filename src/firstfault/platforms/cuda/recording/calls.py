@@ -31,7 +31,7 @@ def failed_calls(process: Process, kernel_faults: Sequence[Event]) -> Iterator[E
 
 def _may_matter(failure: Failure) -> bool:
     call = failure.call or ""
-    if failure.result in codes.STICKY or failure.result not in codes.KNOWN:
+    if codes.is_sticky(failure.result) or not codes.is_reported(failure.result):
         return False
     if is_unloadable(failure) or call.startswith("cuLaunch"):
         return False

@@ -25,7 +25,7 @@ def kernel_fault(process: Process) -> Findings:
     if process.dump and (event := _from_dump(process, process.dump, findings)):
         findings.events.append(event)
         return findings
-    sticky = [failure for failure in process.recording.all_failures if failure.result in codes.STICKY]
+    sticky = [failure for failure in process.recording.all_failures if codes.is_sticky(failure.result)]
     if sticky:
         findings.events.append(_from_error(process, min(sticky, key=lambda row: (row.own, row.time))))
     elif process.hang:
@@ -84,7 +84,7 @@ def _matching_runs(process: Process, dump: "DumpDiagnosis") -> list[KernelRun]:
         if launch.graph and launch.graph not in by_graph:
             by_graph[launch.graph] = [run.node for run in process.kernel_runs(launch) if matches(run.node)]
         nodes = by_graph[launch.graph] if launch.graph else [launch] * matches(launch)
-        runs += [KernelRun(launch, node) for node in nodes if not launch.result or launch.result in codes.STICKY]
+        runs += [KernelRun(launch, node) for node in nodes if not launch.result or codes.is_sticky(launch.result)]
     finished = [launch.number for launch in process.recording.launches if process.recording.is_finished(launch)]
     # A wait can succeed after a fault in warps that had ended, which leave no parameters. The next launch cannot.
     cleared = set(finished if dump.parameters else finished[:-1])
@@ -95,7 +95,7 @@ def _unfinished(process: Process, last: int) -> list[KernelRun]:
     """Launches up to this number that no successful wait has cleared."""
     launches = [row for row in process.recording.launches if row.number <= last]
     # With blocking launches, the call that reports the fault is the launch itself.
-    rejected = [row for row in launches if row.result in codes.STICKY][:1]
+    rejected = [row for row in launches if codes.is_sticky(row.result)][:1]
     pending = [row for row in launches if not row.result and not process.recording.is_finished(row)] or rejected
     graphs: set[int] = set()
     runs = []
@@ -126,7 +126,7 @@ def _with_suspects(event: Event, process: Process, runs: Sequence[KernelRun], de
 
 
 def _from_error(process: Process, failure: Failure) -> Event:
-    code = codes.STICKY[failure.result]
+    code = codes.code_of(failure.result)
     fault = Fault(cause=code.cause, summary="", code=codes.spelled(failure.result))
     process.place_on_device(fault, failure.device)
     place = f" at {failure.site}" if failure.site and failure.count == 1 else ""

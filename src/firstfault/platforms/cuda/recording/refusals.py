@@ -40,7 +40,7 @@ class _Reason(NamedTuple):
 def refused_launches(process: Process) -> Iterator[Event]:
     limits = {row.kernel: row for row in process.recording.rows("cuda-kernel-limits", _Limits)}
     for launch in process.recording.refusals:
-        if launch.result not in codes.STICKY and launch.result not in (codes.OUT_OF_MEMORY, codes.DEINITIALIZED):
+        if not codes.is_sticky(launch.result) and launch.result not in (codes.OUT_OF_MEMORY, codes.DEINITIALIZED):
             yield _refused(process, launch, limits.get(launch.kernel) or _Limits(launch.kernel))
     for failure in process.recording.failures:
         if is_unloadable(failure) and not short_name(failure.subject or "").startswith(_PROBED_KERNELS):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from firstfault import children
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.platform import CannotReplay, Replayed
-from firstfault.model.cause import Cause
+from firstfault.model.cause import HANGS, Cause
 from firstfault.model.errors import InputError
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Dim3, Fault, Location
@@ -138,7 +138,7 @@ def replay(capsule: Capsule, device: str | None, repeat: int, scratch: Path, tim
     fault = fault_of(capsule, attempt)
     if attempt.status is None and not attempt.outputs:
         summary = f"{short_name(details.symbol)} had not finished after {timeout:.0f} s"
-        if not capsule.fault or capsule.fault.cause not in (Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT):
+        if not capsule.fault or capsule.fault.cause not in HANGS:
             raise CannotReplay(summary)
         fault = Fault(cause=Cause.DEVICE_HANG, summary=summary)
     elif not fault and attempt.status:
@@ -167,8 +167,8 @@ def fault_of(capsule: Capsule, attempt: Attempt) -> Fault | None:
             block=dim3(match["block"]),
             thread=dim3(match["thread"]),
         )
-    if attempt.error in codes.STICKY:
-        code = codes.STICKY[attempt.error]
+    if codes.is_sticky(attempt.error):
+        code = codes.code_of(attempt.error)
         return Fault(cause=code.cause, summary=f"{name} {code.meaning}", code=codes.spelled(attempt.error))
     if attempt.failed_call == "cuLaunchKernelEx":
         raise CannotReplay(f"this device refused the launch: {codes.code_of(attempt.error).meaning}")

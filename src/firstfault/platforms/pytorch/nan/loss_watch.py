@@ -3,9 +3,10 @@
 import shlex
 from collections.abc import Sequence
 
-from firstfault.model.cause import Cause, Certainty
+from firstfault.model.cause import Action, Cause, Certainty
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.inside.base.record import Record, Sighting, Sink
 from firstfault.platforms.pytorch.nan import loss_history
@@ -13,8 +14,6 @@ from firstfault.platforms.pytorch.nan.cross_rank import Seen
 from firstfault.platforms.pytorch.nan.severity import went_on
 from firstfault.platforms.pytorch.wording import number, short
 from firstfault.runfolder.folder import SavedRun
-
-STALL = "GradScaler skipped every step"
 
 
 def event(first: Seen, faults: Sequence[Seen], run: SavedRun) -> Event:
@@ -40,14 +39,14 @@ def stall(record: Record, run: SavedRun) -> Event:
     scaling = record.scaling
     assert scaling is not None
     step = scaling.last_step - scaling.streak + 1 if scaling.first_skipped is None else scaling.first_skipped
-    summary = f"{STALL} from step {step} on, and its scale ended at {number(scaling.scale)}"
+    summary = f"GradScaler skipped every step from step {step} on, and its scale ended at {number(scaling.scale)}"
     why = (
         f"the gradients were not finite in {counted(scaling.streak, 'step')} running, so the optimizer changed nothing"
     )
     return Event(
         fault=Fault(cause=Cause.NON_FINITE, summary=summary, step=step),
         time=scaling.streak_began,
-        evidence=[Note(why, "why", Certainty.INFERRED)],
+        evidence=[Note(why, Label.SKIPPED, Certainty.INFERRED)],
         next_steps=_find_origin(run),
     )
 
@@ -90,4 +89,4 @@ def _find_origin(run: SavedRun) -> list[Step]:
     if run.settings.numerics:
         return []
     command = f"firstfault diagnose -- {shlex.join(run.command)}"
-    return [Step("Find the operator that made it, by tracing only the steps near this one:", command)]
+    return [Step("Find the operator that made it, by tracing only the steps near this one:", command, Action.DIAGNOSE)]

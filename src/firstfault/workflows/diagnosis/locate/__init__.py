@@ -13,7 +13,7 @@ import time
 from typing import NamedTuple
 
 from firstfault.capsules.taken import recordings
-from firstfault.model.cause import Cause
+from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Action, Cause
 from firstfault.model.fault import Fault
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
@@ -22,18 +22,7 @@ from firstfault.workflows.diagnosis.trace_nan import can_trace, trace_step
 
 __all__ = ["Located", "Plan", "locate"]
 
-_IN_A_KERNEL = (
-    Cause.ILLEGAL_ADDRESS,
-    Cause.MISALIGNED_ADDRESS,
-    Cause.ILLEGAL_INSTRUCTION,
-    Cause.DEVICE_ASSERT,
-    Cause.KERNEL_TIMEOUT,
-    Cause.DEVICE_HANG,
-    Cause.UNKNOWN_DEVICE_ERROR,
-)
-# What a silent fault in a kernel can come to.
-_VAGUE = (Cause.HOST_EXCEPTION, Cause.HOST_CRASH, Cause.KILLED, Cause.NON_FINITE, Cause.WRONG_RESULT)
-_SUPERSEDED_ADVICE = ("firstfault diagnose --from", "firstfault diagnose -- ", "--capture ", "--guard")
+_DONE_HERE = (Action.DIAGNOSE, Action.CAPTURE, Action.GUARD)
 
 
 class Located(NamedTuple):
@@ -57,7 +46,7 @@ def locate(command: list[str], plan: Plan) -> Located:
     finally:
         shutil.rmtree(session.scratch, ignore_errors=True)
     verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
-    kept = [s for s in verdict.next_steps if not any(done in (s.command or "") for done in _SUPERSEDED_ADVICE)]
+    kept = [step for step in verdict.next_steps if step.action not in _DONE_HERE]
     verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
     return Located(verdict, True, session.ruled_out)
 
@@ -67,7 +56,7 @@ def _after_first_run(session: Session, seen: Watched) -> Verdict:
     from firstfault.workflows.diagnosis.locate.sample_launches import survey
 
     fault = seen.verdict.fault
-    if fault and fault.cause not in (*_IN_A_KERNEL, *_VAGUE):
+    if fault and fault.cause not in IN_A_KERNEL | HOST_FAILURES | BAD_VALUES:
         return seen.verdict  # a refused launch or a missing driver: there is no launch to replay
     if fault and fault.kernel and _is_in_a_kernel(fault):
         return reproduce(session, seen)
@@ -81,6 +70,6 @@ def _after_first_run(session: Session, seen: Watched) -> Verdict:
 
 def _is_in_a_kernel(fault: Fault | None) -> bool:
     """A library that fails without saying why may have launched nothing at all."""
-    if fault is None or fault.cause not in _IN_A_KERNEL:
+    if fault is None or fault.cause not in IN_A_KERNEL:
         return False
     return fault.cause is not Cause.UNKNOWN_DEVICE_ERROR or fault.kernel is not None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.upstream import trace_inputs
-from firstfault.model.cause import Cause, Certainty
+from firstfault.model.cause import HANGS, Certainty
 from firstfault.model.fault import Fault, Note, Reproducer
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
@@ -27,7 +27,8 @@ def reproduce(session: Session, seen: Watched) -> Verdict:
         return verdict
     capsule = pack(taken, session.folder / CAPSULE, fault)
     verdict.reproducer = Reproducer(str(capsule.path))
-    if fault.kernel is None and taken.row.state in FAILING:
+    was_unnamed = fault.kernel is None
+    if was_unnamed and taken.row.state in FAILING:
         fault.kernel, fault.launched_from = capsule.kernel, capsule.launched_from
     work = _replay_and_check(session, capsule, fault)
     event = work.event_like(fault)
@@ -36,9 +37,9 @@ def reproduce(session: Session, seen: Watched) -> Verdict:
     elif event:
         verdict.reproducer.confirmed = True
         verdict.fault = capsule.fault = _sharpened(fault, event.fault)
-        verdict.summary = verdict.fault.summary
+        verdict.summary = verdict.fault.summary = (event.fault if was_unnamed else fault).summary
         how = "alone" if any(run.event for run in work.runs) else "alone under the checker"
-        added = [note for note in event.evidence if not any(old.text.startswith(note.text) for old in verdict.evidence)]
+        added = [note for note in event.evidence if not any(note.text in old.text for old in verdict.evidence)]
         added = [replace(n, label="checker") if any(o.label == n.label for o in verdict.evidence) else n for n in added]
         verdict.evidence += [Note(f"{how}, {event.fault.summary}", "replay", Certainty.CONFIRMED), *added]
         capsule.seal()
@@ -71,7 +72,7 @@ def _replay_and_check(session: Session, capsule: Capsule, fault: Fault) -> Repla
     size = rounded_size(capsule.size)
     if not session.start(f"replaying {work.name} alone ({size}), and checking it for the line and thread"):
         return work
-    if fault.cause in (Cause.DEVICE_HANG, Cause.KERNEL_TIMEOUT):
+    if fault.cause in HANGS:
         work.run(None, 1, min(session.left(0.8), _HANG_SECONDS))
         return work
     with ThreadPoolExecutor() as pool:
@@ -97,8 +98,6 @@ def _sharpened(fault: Fault, exact: Fault) -> Fault:
     if exact.pc_offset is not None and exact.pc_offset != fault.pc_offset:
         fault.pc_offset, fault.instruction = exact.pc_offset, exact.instruction
         fault.listing = exact.listing
-    if fault.summary.startswith("a kernel"):
-        fault.summary = exact.summary
     return fault
 
 
