@@ -35,7 +35,7 @@ def trace_inputs(capsule: Capsule) -> list[Note]:
     if untraced:
         lines.append(
             f"no writer is known for {', '.join(untraced[:_MOST_SHOWN])}"
-            + " and others" * (len(untraced) > _MOST_SHOWN)
+            + (" and others" if len(untraced) > _MOST_SHOWN else "")
         )
     is_certain = all(buffer.writer_is_certain for buffer in inputs)
     note = Note("as they were before the launch", "inputs", Certainty.OBSERVED if is_certain else Certainty.INFERRED)
@@ -74,7 +74,8 @@ def _flaws(buffer: CapturedBuffer, file: Path) -> list[str]:
                 )
             first = first if count or not places.size else int(places[0])
             count += places.size
-        flaws += [f"{count:,} {what}, the first at index {first:,}"] * bool(count)
+        if count:
+            flaws.append(f"{count:,} {what}, the first at index {first:,}")
     return flaws
 
 

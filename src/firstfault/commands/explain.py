@@ -42,7 +42,7 @@ def _read(names: Sequence[str]) -> Verdict:
     def describe() -> str:
         logs = [source for source in inputs.sources if source.is_log]
         total = "" if any(log.compressed for log in logs) else rounded_size(sum(log.size for log in logs))
-        return f"reading logs: {rounded_size(done)}" + (total and f" of {total}")
+        return f"reading logs: {rounded_size(done)}" + (f" of {total}" if total else "")
 
     def seen(block: Block) -> None:
         nonlocal done

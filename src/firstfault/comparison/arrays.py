@@ -81,7 +81,7 @@ def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
     errors = difference.errors
     first = Sample.at(wrong.positions[:1], difference.expected, difference.actual)
     values = f"expected {shown(first.expected[0])}, actual {shown(first.actual[0])}"
-    sampled = f" (judged on {errors.positions.size:,} of them)" * (errors.positions.size < wrong.count)
+    sampled = f" (judged on {errors.positions.size:,} of them)" if errors.positions.size < wrong.count else ""
     finding.evidence[1:1] = [
         Note(pattern.detail + sampled, "how"),
         Note(f"{comparison.first}: {values}", Label.FIRST),
@@ -109,7 +109,7 @@ def placed(wrong: WrongSet, place: ErrorRegion, pattern: ErrorPattern, compariso
     comparison.how, comparison.map = pattern.how, map_errors(wrong, place.period)
 
     amount = f"all {wrong.size:,}" if wrong.count == wrong.size > 1 else f"{wrong.count:,} of {wrong.size:,}"
-    headline = f"{amount} {noun}{'s' * (wrong.size > 1)} {'is' if wrong.count == 1 else 'are'} wrong"
+    headline = f"{amount} {noun}{'s' if wrong.size > 1 else ''} {'is' if wrong.count == 1 else 'are'} wrong"
     shape = "; ".join(part for part in (place.brief, pattern.brief) if part)
     evidence = [Note(place.detail, "where")]
     if wrong.size >= _LEAST_MAPPED and 1 < wrong.count < wrong.size:

@@ -23,5 +23,7 @@ def add_difference(finding: Finding, summary: str, lines: Sequence[str], step: S
 
 def listed(items: Sequence[str]) -> str:
     """Quote the first few of some lines or names."""
-    shown = ", ".join(repr(item[:_WIDTH_SHOWN] + "..." * (len(item) > _WIDTH_SHOWN)) for item in items[:_MOST_LISTED])
-    return shown + f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
+    shown = ", ".join(
+        repr(item[:_WIDTH_SHOWN] + ("..." if len(item) > _WIDTH_SHOWN else "")) for item in items[:_MOST_LISTED]
+    )
+    return shown + (f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else "")

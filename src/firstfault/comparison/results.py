@@ -39,7 +39,7 @@ def _compare_metadata(finding: Finding, ours: dict[str, str], theirs: dict[str, 
             f"{side:<10}{values.get(names[0], '(none)')[:96]}"
             for side, values in (("expected", ours), ("actual", theirs))
         ]
-        others = f", as do {len(names) - 1:,} more" * (len(names) > 1)
+        others = f", as do {len(names) - 1:,} more" if len(names) > 1 else ""
         add_difference(finding, f"{names[0]} differs{others}", lines, IGNORE_METADATA)
     elif names:
         finding.not_checked.append(f"metadata: {listed(names)}")
@@ -186,7 +186,7 @@ def _overview(findings: dict[str, Finding], troubled: Sequence[str], shown: str)
     lines = [f"{name}: {findings[name].summary}" for name in others[:_MOST_LISTED]]
     if len(others) > _MOST_LISTED:
         lines.append(f"and {len(others) - _MOST_LISTED:,} more, which --json lists")
-    text = f"{len(findings) - len(troubled):,} of {len(findings):,} agree" + "; these also do not:" * bool(others)
+    text = f"{len(findings) - len(troubled):,} of {len(findings):,} agree" + ("; these also do not:" if others else "")
     return Note(text, "entries", lines=lines)
 
 

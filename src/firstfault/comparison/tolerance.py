@@ -74,7 +74,7 @@ class Limits:
 
     def __str__(self) -> str:
         parts = [
-            f"{name} {'up to ' * self.by_column}{np.max(value):.3g}"
+            f"{name} {'up to ' if self.by_column else ''}{np.max(value):.3g}"
             for name, value in (("rtol", self.rtol), ("atol", self.atol), ("ulp", self.ulp))
             if np.any(value)
         ]

@@ -41,5 +41,6 @@ def _in_turn(commands: list[list[str]], *, has_reset: bool) -> list[str]:
         return commands[0]
     numbers = count(1)
     *first, last = (" ".join(f'"${{{next(numbers)}}}"' for _ in command) for command in commands)
-    first[0] += " < /dev/null" * has_reset
+    if has_reset:
+        first[0] += " < /dev/null"
     return ["/bin/sh", "-c", "; ".join([*first, f"exec {last}"]), "sh", *(word for words in commands for word in words)]

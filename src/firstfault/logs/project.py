@@ -92,7 +92,7 @@ def content(path: Path, document: dict[str, object]) -> SignatureFile:
     ]
     lists: dict[Part, list[str]] = {"ignored": project.ignore, "progress": project.progress, "finish": project.finished}
     for role, patterns in lists.items():
-        priority = _ABOVE_ANY_BUILT_IN + (role == "ignored")
+        priority = _ABOVE_ANY_BUILT_IN + (1 if role == "ignored" else 0)
         signatures += [
             Signature(
                 id=f"project.{role}.{n}", match=checked(match, str(path)), example="", role=role, priority=priority

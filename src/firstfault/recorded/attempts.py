@@ -55,7 +55,7 @@ def run_folders(path: Path) -> list[Path]:
         inner = sorted(entry for entry in path.iterdir() if is_member(entry))
     except OSError:
         return []
-    return [path] * is_run(path) + inner
+    return ([path] if is_run(path) else []) + inner
 
 
 def stands_for_runs(path: Path) -> bool:

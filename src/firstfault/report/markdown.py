@@ -61,7 +61,7 @@ def _item(start: str, row: Row, indent: str) -> str:
 
 
 def _fenced(lines: Sequence[str], indent: str = "", language: str = "text") -> str:
-    shown = [*map(bounded, lines[:_MOST_LINES]), *["..."] * (len(lines) > _MOST_LINES)]
+    shown = [*map(bounded, lines[:_MOST_LINES]), *(["..."] if len(lines) > _MOST_LINES else [])]
     fence = _backticks("".join(shown), 3)
     return "\n".join(indent + line for line in (fence + language, *shown, fence))
 
@@ -73,7 +73,7 @@ def _prose(text: str) -> str:
 def _as_text(word: str) -> str:
     if re.fullmatch("`[^`]+`", word) or not _ACTIVE.search(word):
         return word
-    fence, space = _backticks(word, 1), " " * ("`" in word)
+    fence, space = _backticks(word, 1), " " if "`" in word else ""
     return f"{fence}{space}{word}{space}{fence}"
 
 

@@ -41,7 +41,8 @@ class Rule:
         return passes
 
     def __str__(self) -> str:
-        parts = [f"{self.absolute:.3g}"] * bool(self.absolute) + [f"{100 * self.relative:.3g}%"] * bool(self.relative)
+        parts = [f"{self.absolute:.3g}"] if self.absolute else []
+        parts += [f"{100 * self.relative:.3g}%"] if self.relative else []
         return " + ".join(parts) or "exact"
 
 

@@ -160,7 +160,7 @@ def _unseen(kind: RecordType) -> list[str]:
             if misses:
                 pair = (misses[0].index, misses[0].other)[:: -1 if side else 1]
                 ours, theirs = kind.sides[0][pair[0]][name], kind.sides[1][pair[1]][name]
-                others = f" ({len(misses)} such)" * (len(misses) > 1)
+                others = f" ({len(misses)} such)" if len(misses) > 1 else ""
                 problems.append(f"{kind.name} {pair[0]} has {name} {theirs}, not {ours}, which rescmp ignores{others}")
                 break
     return problems

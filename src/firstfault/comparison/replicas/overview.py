@@ -47,7 +47,9 @@ def overview(grouping: Grouping, votes: Mapping[str, Vote], jobs: Sequence[Judge
         Note(f"{counted(len(jobs), 'result')}, {grouping.rule}", "grouped", grade),
     ]
     gaps = list(dict.fromkeys(gap for vote in votes.values() for gap in vote.not_checked))
-    verdict.not_checked = gaps[:_MOST_LISTED] + [f"{len(gaps) - _MOST_LISTED:,} more"] * (len(gaps) > _MOST_LISTED)
+    verdict.not_checked = gaps[:_MOST_LISTED] + (
+        [f"{len(gaps) - _MOST_LISTED:,} more"] if len(gaps) > _MOST_LISTED else []
+    )
     verdict.next_steps = [_NAME_THE_UNIT] if doubtful else [_BREAK_THE_TIE] if split else []
     return verdict
 

@@ -34,7 +34,7 @@ def non_finite(difference: Difference) -> ErrorPattern | None:
         brief = " or ".join(word for word, flags in (("infinite", infinite), ("NaN", nan)) if flags.any())
         why = f"is past {limit.largest:,.6g}, the most that {limit.name} holds" if limit else "is finite"
         return ErrorPattern(
-            How.OVERFLOW, brief, f"{brief} where the expected value {why}", cause=_TOO_NARROW * bool(limit)
+            How.OVERFLOW, brief, f"{brief} where the expected value {why}", cause=_TOO_NARROW if limit else ""
         )
     if nan.any():
         return ErrorPattern(How.NAN, "NaN", "NaN where a number was expected")
@@ -107,7 +107,7 @@ def wrapped(difference: Difference) -> ErrorPattern | None:
                 return None
             detail = f"the expected values, wrapped around as {name}"
             return ErrorPattern(
-                How.OVERFLOW, f"wrapped at {info.bits} bits", detail, cause=_TOO_NARROW * (info.bits > 8)
+                How.OVERFLOW, f"wrapped at {info.bits} bits", detail, cause=_TOO_NARROW if info.bits > 8 else ""
             )
     return None
 

@@ -26,7 +26,7 @@ def classify_error(difference: Difference, *, printed: bool = False) -> ErrorPat
         return moved(difference) or ErrorPattern(How.OTHER, "", "other values")
     rules: tuple[Callable[[Difference], ErrorPattern | None], ...] = (
         *(non_finite, flushed, _zero, saturated, wrapped),
-        *(_offset_or_scale, *[bit_flip] * (not printed), rounded, noisy, moved),
+        *(_offset_or_scale, *([bit_flip] if not printed else []), rounded, noisy, moved),
     )
     return next((pattern for rule in rules if (pattern := rule(difference))), None) or _other(difference)
 
@@ -34,7 +34,9 @@ def classify_error(difference: Difference, *, printed: bool = False) -> ErrorPat
 def _zero(difference: Difference) -> ErrorPattern | None:
     if not nearly_all(difference.errors.actual == 0):
         return None
-    cause = "an output that was never written or copied back, or a factor of zero" * (difference.wrong.count >= 16)
+    cause = (
+        "an output that was never written or copied back, or a factor of zero" if difference.wrong.count >= 16 else ""
+    )
     return ErrorPattern(How.ZERO, "zero", "zero where something else was expected", np.zeros_like, cause)
 
 

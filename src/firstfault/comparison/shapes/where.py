@@ -137,7 +137,8 @@ def _periodic(wrong: WrongSet, visibility: Visibility) -> ErrorRegion | None:
     _, period, lanes = best
     if lanes.size == 1:
         slots = (wrong.size - 1 - int(lanes[0])) // period + 1
-        brief, some = f"every {ordinal(period)}", f" ({wrong.count:,} of those {slots:,})" * (wrong.count < slots)
+        brief = f"every {ordinal(period)}"
+        some = f" ({wrong.count:,} of those {slots:,})" if wrong.count < slots else ""
     else:
         brief, some = f"{lanes.size} of every {period}", ""
     return ErrorRegion(
@@ -273,6 +274,8 @@ def _unstructured(wrong: WrongSet) -> ErrorRegion:
     density = wrong.count / wrong.size
     if (wrong.count <= 4 and density <= 0.005) or (wrong.count <= 16 and density <= 2e-4):
         places = ", ".join(str(wrong.index(position)) for position in wrong.positions[:4])
-        return ErrorRegion(Where.ISOLATED, "isolated", f"a few values alone: {places}{', ...' * (wrong.count > 4)}")
+        return ErrorRegion(
+            Where.ISOLATED, "isolated", f"a few values alone: {places}{', ...' if wrong.count > 4 else ''}"
+        )
     span = f"from {wrong.index(wrong.first)} to {wrong.index(wrong.last)}"
     return ErrorRegion(Where.SCATTERED, "scattered", f"in no pattern that was looked for, {span}")

@@ -143,7 +143,11 @@ def _first_difference(expected: Lines, actual: Lines, index: int, noun: str) -> 
     def excerpt(line: str | None) -> str:
         if line is None:
             return f"(no such {noun})"
-        return "..." * bool(start) + line[start : start + _WIDTH_SHOWN] + "..." * (len(line) > start + _WIDTH_SHOWN)
+        return (
+            ("..." if start else "")
+            + line[start : start + _WIDTH_SHOWN]
+            + ("..." if len(line) > start + _WIDTH_SHOWN else "")
+        )
 
     lines = [f"expected  {excerpt(ours)}", f"actual    {excerpt(theirs)}"]
     return Note(f"index {index}, which is {noun} {index + 1:,}", Label.FIRST, lines=lines)

@@ -41,9 +41,10 @@ class Survey:
         parts, sheet = [], self.sheet
         if self.empty_rows and not sheet.keeps_empty_rows:
             parts.append(counted(self.empty_rows, "empty row"))
-        if gaps := sheet.columns[-1] + 1 - len(sheet.columns) - len(sheet.index):
-            parts += [counted(gaps, "empty column")] * (sheet.separator != "|")  # Markdown's rows begin with a bar
-        return [f"{part} of {sheet.text.name}" for part in parts] + [self.guess] * bool(self.guess)
+        gaps = sheet.columns[-1] + 1 - len(sheet.columns) - len(sheet.index)
+        if gaps and sheet.separator != "|":  # Markdown's rows begin with a bar
+            parts.append(counted(gaps, "empty column"))
+        return [f"{part} of {sheet.text.name}" for part in parts] + ([self.guess] if self.guess else [])
 
 
 def survey(sheet: Sheet) -> Survey:

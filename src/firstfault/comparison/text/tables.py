@@ -139,7 +139,7 @@ def _compare_values(expected: TextTable | Array, actual: TextTable | Array, tole
         whole = _whole_columns(tables[0]) & _whole_columns(tables[1])
     floats = np.flatnonzero(~whole)
     # Columns with names are separate quantities. Those without are parts of one matrix.
-    groups = list(floats[:, None]) if any(table.header for table in tables) else [floats] * bool(floats.size)
+    groups = list(floats[:, None]) if any(table.header for table in tables) else ([floats] if floats.size else [])
     parts = []
     for group in groups:
         printed = [

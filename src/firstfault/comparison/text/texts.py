@@ -90,7 +90,7 @@ def column_names(header: Row) -> list[str]:
 
 
 def _listed(header: Row) -> str:
-    return ", ".join(header[:12]) + ", ..." * (len(header) > 12)
+    return ", ".join(header[:12]) + (", ..." if len(header) > 12 else "")
 
 
 def _as_lines(sheet: Sheet, order: list[int] | None) -> Iterator[str]:

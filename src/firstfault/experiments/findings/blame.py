@@ -55,7 +55,7 @@ def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str]) -> None
     blame = Blame(side=Side.UNDECIDED, ruled_out=list(dict.fromkeys([*cleared, *evidence.ruled_out])))
     own = verdict.fault is not None and verdict.fault.cause in HARDWARE
     if own or (against and not software and _is_its_device(verdict, evidence)):
-        blame.side, blame.because = Side.HARDWARE, [verdict.summary] * own + against
+        blame.side, blame.because = Side.HARDWARE, ([verdict.summary] if own else []) + against
         if not own:
             _take_for_the_cause(verdict, evidence.faults[0])
     elif software:

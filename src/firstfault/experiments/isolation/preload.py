@@ -74,7 +74,7 @@ class Preload(View):
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         rules = [f"+{path}" for path in self.shared]
-        rules += [f"-{self.cwd}"] * bool(self.cwd_in_memory) + [f"+{path}" for path in KERNEL_FOLDERS]
+        rules += ([f"-{self.cwd}"] if self.cwd_in_memory else []) + [f"+{path}" for path in KERNEL_FOLDERS]
         changed = {**environment, "FIRSTFAULT_LAYER": "\n".join([str(self.folder), *rules])}
         preload_library(changed, _LIBRARY)
         return {name: value for name, value in changed.items() if environment.get(name) != value}

@@ -75,7 +75,7 @@ class Effect:
 class Matrix:
     def __init__(self, scheduler: Scheduler, base: Plan, axes: Axes, workers: Sequence[str] = ()) -> None:
         self._scheduler, self._per_setting = scheduler, len(workers) or 1
-        worker_axis = "cluster " * (WORKER in axes) + WORKER
+        worker_axis = ("cluster " if WORKER in axes else "") + WORKER
         self.worker_axis = worker_axis if workers else None
         self.axes = {**axes, **({worker_axis: workers} if workers else {})}
         chosen: list[str | None] = [*workers] if workers else [None]

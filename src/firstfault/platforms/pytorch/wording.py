@@ -44,7 +44,7 @@ def listing(line: Line | None, run: SavedRun) -> Listing | None:
 
 def within(module: str | None) -> str:
     """` in encoder.wo`. A Sequential's children have only numbers for names."""
-    return f" in {'module ' * module[0].isdigit()}{module}" if module else ""
+    return f" in {'module ' if module[0].isdigit() else ''}{module}" if module else ""
 
 
 def operator_at(site: Site) -> str:

@@ -91,7 +91,7 @@ def _diagnose(event: Event, found: Disagreement, capsule: Path, subject: str) ->
         evidence = [note for note in compared.evidence if note.label != Label.TOLERANCE]
         if found.repeats is not None and compared.comparison:
             evidence = fitting_repeats(evidence, compared.comparison.how, repeats=found.repeats)
-        event.evidence += evidence + [limits] * bool(found.rtol)
+        event.evidence += evidence + ([limits] if found.rtol else [])
 
 
 def _advice(found: Disagreement) -> Step:

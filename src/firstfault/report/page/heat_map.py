@@ -31,7 +31,9 @@ def heat_map(comparison: Comparison) -> Figure | None:
     for row in range(0, rows, max(-(-rows // _MOST_LABELS), 2 if height < 14 else 1)):
         canvas.text(_LEFT - 8, _TOP + (row + 0.5) * height, str(row * row_step), "end")
     for column in range(0, columns, -(-columns // _MOST_LABELS)):
-        canvas.text(_LEFT + column * width, _TOP - 12, "+" * errors.folded + str(column * errors.cell[1]), "start")
+        canvas.text(
+            _LEFT + column * width, _TOP - 12, ("+" if errors.folded else "") + str(column * errors.cell[1]), "start"
+        )
     title = "Where the values are wrong" + (f" in {comparison.entry}" if comparison.entry else "")
     legend = [(f"shade{shade}", meaning) for shade, meaning in enumerate(_SHADES.values())]
     return Figure("heat-map", title, canvas, _caption(comparison, errors), legend)
@@ -43,4 +45,4 @@ def _caption(comparison: Comparison, errors: ErrorMap) -> str:
     else:
         layout = f"Shape {comparison.shape}: the last axis runs across, and the rest down"
     cell = counted(errors.cell[0] * errors.cell[1], "value")
-    return f"{layout}. A cell is {cell}." + " The shares are estimated from a sample." * errors.estimated
+    return f"{layout}. A cell is {cell}." + (" The shares are estimated from a sample." if errors.estimated else "")

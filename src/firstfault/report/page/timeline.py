@@ -20,7 +20,7 @@ def rank_timeline(timeline: Timeline) -> Figure:
     kinds = sorted({mark.kind for mark in untimed})
     # Marks with no time stand in a column for each kind: beside the time axis, or across the width if there is none.
     column = _COLUMN if timed else (WIDTH - _LEFT) / len(kinds)
-    edge = WIDTH - max(column * len(kinds), 60 * bool(kinds))
+    edge = WIDTH - max(column * len(kinds), 60 if kinds else 0)
     for mark in untimed:
         x = edge + (WIDTH - edge) * (kinds.index(mark.kind) + 0.5) / len(kinds)
         _draw(canvas, timeline, mark, x, x)
@@ -34,7 +34,9 @@ def rank_timeline(timeline: Timeline) -> Figure:
         if timed
         else "The reports carry no times that can be compared, so each kind has a column."
     )
-    legend = [(f"kind{number}", "First fault: " * (not number) + kind) for number, kind in enumerate(timeline.kinds)]
+    legend = [
+        (f"kind{number}", ("First fault: " if not number else "") + kind) for number, kind in enumerate(timeline.kinds)
+    ]
     return Figure("timeline", "Timeline", canvas, f"{caption} The ring marks the first fault.", legend)
 
 

@@ -91,7 +91,7 @@ def _rate_chart(number: int, name: str, cells: list[Cell], threshold: Threshold 
             canvas.line(x, _TOP - 10, x, _BOTTOM + 6, "edge")
             words = f"{threshold.last_good} passes, {threshold.first_bad} fails"
             canvas.text(x, _TOP - 20, words, "start" if x < WIDTH / 2 else "end", "alarm")
-    some = f" {len(shown)} of {len(cells):,} values are shown." * (len(shown) < len(cells))
+    some = f" {len(shown)} of {len(cells):,} values are shown." if len(shown) < len(cells) else ""
     caption = f"The share of trials that failed, with its 95% interval. Values are evenly spaced, in order.{some}"
     return Figure(f"rate-{number}", f"Failure rate against {name}", canvas, caption)
 

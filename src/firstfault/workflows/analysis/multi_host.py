@@ -116,7 +116,7 @@ def _missing(attempt: Attempt) -> list[str]:
         return [f"{_listed(hosts)} saved no folder"]
     if tasks := attempt.missing_tasks:
         return [f"{rank_list(tasks).replace('rank', 'task')} saved no folder"]
-    return [f"{counted(attempt.missing_count, 'task')} saved no folder"] * (attempt.missing_count > 0)
+    return [f"{counted(attempt.missing_count, 'task')} saved no folder"] if attempt.missing_count > 0 else []
 
 
 def _discount_clearing_up(findings: Findings, failed: Sequence[SavedRun], clocks: Clocks) -> None:

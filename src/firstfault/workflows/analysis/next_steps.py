@@ -83,7 +83,8 @@ def _command(run: SavedRun, flag: str, kernel: str) -> str:
     settings = run.settings
     words = ["firstfault", "run", *(["--out", run.job_folder] if run.job_folder else []), flag, kernel]
     words += [] if settings.hang_after is None else ["--hang-after", f"{settings.hang_after:g}"]
-    words += ["--guard"] * (settings.guard and not settings.guard_only) + ["--no-dump"] * (not settings.dump)
+    words += ["--guard"] if settings.guard and not settings.guard_only else []
+    words += [] if settings.dump else ["--no-dump"]
     return shlex.join([*words, "--", *run.command])
 
 

@@ -82,7 +82,8 @@ def attach_capsule(run: SavedRun, verdict: Verdict) -> None:
     for refused in (taken for taken in found if not taken.is_complete):
         name = short_name(refused.kind, refused.symbol)
         verdict.not_checked.append(f"{name} could not be captured: {why_not_taken(refused, DEFAULT_LIMIT)}")
-        verdict.next_steps += [raise_the_limit(refused.row.bytes)] * (refused.row.state == State.TOO_LARGE)
+        if refused.row.state == State.TOO_LARGE:
+            verdict.next_steps.append(raise_the_limit(refused.row.bytes))
 
 
 def check_step(capsule: Capsule) -> Step:

@@ -143,6 +143,7 @@ class CodeAddress:
         arguments = describe_arguments(diagnosis.symbol, diagnosis.layout, grid.parameters)
         diagnosis.event.fault.launch = Launch(grid=grid.size, block=grid.block_size, arguments=arguments)
         values = [argument.value for argument in arguments[:_MOST_ARGUMENTS_SHOWN]]
-        values += ["..."] * (len(arguments) > _MOST_ARGUMENTS_SHOWN)
+        if len(arguments) > _MOST_ARGUMENTS_SHOWN:
+            values.append("...")
         call = f"{self.name}<<<{triple(grid.size)}, {triple(grid.block_size)}>>>({', '.join(values)})"
         diagnosis.event.evidence.append(Note(call, "launch"))

@@ -202,7 +202,8 @@ def _describe_damage(event: Event, damage: Damage, along: Sequence[Damage]) -> N
     notes = [Note(text, "damage")]
     if along:
         lines = [f"{_side(other)} {_noun(other)}{_allocated(other)}" for other in along[:4]]
-        lines += [f"and {len(along) - 4:,} more"] * (len(along) > 4)
+        if len(along) > 4:
+            lines.append(f"and {len(along) - 4:,} more")
         notes.append(Note("other guards were broken too, so their buffers may hold wrong values", "also", lines=lines))
     if buffer.allocated_from:
         notes.append(Note(f"at {buffer.allocated_from}", "allocated"))

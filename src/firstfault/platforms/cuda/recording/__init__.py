@@ -51,6 +51,8 @@ def read_run(run: SavedRun) -> Findings:
     if dumps:  # of processes that the recorder missed
         findings.extend(artifacts.read(sorted(dumps)))
     if launches:
-        findings.checked.append(counted(launches, "CUDA launch", "CUDA launches") + " with guards" * run.settings.guard)
+        findings.checked.append(
+            counted(launches, "CUDA launch", "CUDA launches") + (" with guards" if run.settings.guard else "")
+        )
         findings.not_checked.insert(0, _UNCHECKED_BY_GUARDS if run.settings.guard else _UNCHECKED)
     return findings

@@ -83,7 +83,7 @@ def _matching_runs(process: Process, dump: "DumpDiagnosis") -> list[KernelRun]:
     for launch in process.recording.launches:
         if launch.graph and launch.graph not in by_graph:
             by_graph[launch.graph] = [run.node for run in process.kernel_runs(launch) if matches(run.node)]
-        nodes = by_graph[launch.graph] if launch.graph else [launch] * matches(launch)
+        nodes = by_graph[launch.graph] if launch.graph else ([launch] if matches(launch) else [])
         runs += [KernelRun(launch, node) for node in nodes if not launch.result or codes.is_sticky(launch.result)]
     finished = [launch.number for launch in process.recording.launches if process.recording.is_finished(launch)]
     # A wait can succeed after a fault in warps that had ended, which leave no parameters. The next launch cannot.

@@ -180,7 +180,8 @@ class _Checker:
     def unwritten_reads(self) -> None:
         """At their original addresses, the bytes between the buffers are unwritten too, which shows stray reads."""
         if self.layout and not any(buffer.unwritten for buffer in self.capsule.buffers):
-            self.findings.checked += [UNWRITTEN] * any(buffer.unwritten is not None for buffer in self.capsule.buffers)
+            if any(buffer.unwritten is not None for buffer in self.capsule.buffers):
+                self.findings.checked.append(UNWRITTEN)
             return
         attempt, reports = self._sanitize(UNWRITTEN, INITCHECK, [*self.layout, "--unwritten", "skip"])
         reads = [report for report in reports if report.headline.startswith("Uninitialized") and report.address]

@@ -76,7 +76,7 @@ class History:
         if not self._writes:
             return
         first, last = self._writes[0], self._writes[-1]
-        buffer.written_by = self._in_words(last) + ", on another stream" * last.on_another_stream
+        buffer.written_by = self._in_words(last) + (", on another stream" if last.on_another_stream else "")
         buffer.writer_may_overlap = last.on_another_stream
         buffer.writer_is_certain = bool(last.size) or (self._type(last) is not None and self._type(last) != "void*")
         if not buffer.writer_is_certain and first.launch != last.launch:

@@ -83,8 +83,10 @@ def pack(taken: Taken, capsule: Capsule) -> None:
     capsule.kernel, capsule.is_library = demangle(taken.symbol), raw.is_library
     capsule.always_varies = raw.always_varies
     capsule.arguments = describe_arguments(taken.symbol, [Parameter(*each) for each in layout], parameters)
-    capsule.missing += ["textures and surfaces, if the kernel uses any"] * raw.textures
-    capsule.missing += ["its module's variables, which could not be listed"] * raw.globals_unknown
+    if raw.textures:
+        capsule.missing.append("textures and surfaces, if the kernel uses any")
+    if raw.globals_unknown:
+        capsule.missing.append("its module's variables, which could not be listed")
     for device in taken.recording.rows("cuda-devices", Device):
         if device.index == raw.device:
             capsule.device = f"{device.name} (sm_{device.architecture})"
@@ -93,7 +95,7 @@ def pack(taken: Taken, capsule: Capsule) -> None:
     places = _add_buffers(taken, capsule, raw, pointers)
     for pointer in (pointer for pointer in pointers if pointer.is_plain):
         buffer = capsule.buffers[pointer.region]
-        state = "freed " * raw.regions[pointer.region].freed
+        state = "freed " if raw.regions[pointer.region].freed else ""
         capsule.arguments[pointer.argument].points_to = f"a {state}buffer of {counted(buffer.size, 'byte')}"
     capsule.buffers.sort(key=lambda buffer: (not buffer.name.startswith("argument"), len(buffer.name), buffer.name))
     capsule.details = msgspec.to_builtins(

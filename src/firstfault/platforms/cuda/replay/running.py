@@ -146,7 +146,7 @@ def replay(capsule: Capsule, device: str | None, repeat: int, scratch: Path, tim
             f"the replay ended with status {attempt.status}: {attempt.problem or attempt.printed[-200:]}"
         )
     replayed.event = Event(fault=fault) if fault else None
-    replayed.not_checked = [HIDDEN_BY_A_POOL] * any(place.may_be_pool for place in details.places.values())
+    replayed.not_checked = [HIDDEN_BY_A_POOL] if any(place.may_be_pool for place in details.places.values()) else []
     return replayed
 
 

@@ -62,6 +62,8 @@ def _passing(
 
 def _cleared(capsule: Capsule) -> Findings:
     findings = Findings(checked=[checking.BOUNDS, checking.RACES], not_checked=[checking.GLOBAL_RACES])
-    findings.checked += [checking.UNWRITTEN] * any(buffer.unwritten is not None for buffer in capsule.buffers)
-    findings.not_checked += [HIDDEN_BY_A_POOL] * any(place.may_be_pool for place in details_of(capsule).places.values())
+    if any(buffer.unwritten is not None for buffer in capsule.buffers):
+        findings.checked.append(checking.UNWRITTEN)
+    if any(place.may_be_pool for place in details_of(capsule).places.values()):
+        findings.not_checked.append(HIDDEN_BY_A_POOL)
     return findings

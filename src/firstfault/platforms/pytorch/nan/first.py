@@ -28,7 +28,9 @@ def read(records: Sequence[Record], run: SavedRun) -> Findings:
     warnings = [
         traced.warning(route(seen, records))
         if origin
-        else Note(loss_watch.headline(seen.sighting) + "; training went on" * went_on(seen.sighting, seen.record))
+        else Note(
+            loss_watch.headline(seen.sighting) + ("; training went on" if went_on(seen.sighting, seen.record) else "")
+        )
         for seen in graded[Severity.WARNING]
         if seen.sighting.time < until and not ((origin := seen.sighting.origin) and origin.site in faulty)
     ]

@@ -27,12 +27,14 @@ def capture_again(session: Session, seen: Watched, fault: Fault) -> Taken | None
         run, found = session.capture(settings, request, session.patience(0.5 if number else 0.8))
         wanted = [State.FAULTED, *([State.PASSED] if request.mode is Mode.FIRST else [])]
         # A launch that was running when we ended the program had not failed, unless hanging is its fault.
-        wanted += [State.RUNNING] * (run.timed_out_after is None or fault.cause is Cause.DEVICE_HANG)
+        if run.timed_out_after is None or fault.cause is Cause.DEVICE_HANG:
+            wanted.append(State.RUNNING)
         if taken := next((taken for taken in found if taken.row.state in wanted), None):
             return taken
         if symbol and (refused := next((taken for taken in found if not taken.is_complete), None)):
             session.not_checked.append(f"a replay of {name}: {why_not_taken(refused, session.plan.capsule_limit)}")
-            session.next_steps += [raise_the_limit(refused.row.bytes)] * (refused.row.state == State.TOO_LARGE)
+            if refused.row.state == State.TOO_LARGE:
+                session.next_steps.append(raise_the_limit(refused.row.bytes))
             return None
         session.discard(run)
         if run.timed_out_after and run.timed_out_after < 2 * session.first_seconds:

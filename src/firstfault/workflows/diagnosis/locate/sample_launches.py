@@ -143,8 +143,8 @@ class _Survey:
             verdict.not_checked += [each for work in done for each in work.checks.not_checked]
             session.ruled_out.append(text)
         gaps = list(dict.fromkeys(gap for work in works for gap in work.gaps))
-        session.not_checked += gaps[:_NAMES_SHOWN] + [f"{len(gaps) - _NAMES_SHOWN} more like these"] * (
-            len(gaps) > _NAMES_SHOWN
+        session.not_checked += gaps[:_NAMES_SHOWN] + (
+            [f"{len(gaps) - _NAMES_SHOWN} more like these"] if len(gaps) > _NAMES_SHOWN else []
         )
         if skipped := [work.name for work in works if not work.checks.checked and not work.gaps]:
             session.out_of_time(f"checking {_some(skipped)}")
@@ -178,7 +178,7 @@ class _Survey:
     def _blame_devices(self, work: Replay, found: Verdict, agreed: int) -> Verdict:
         assert found.fault is not None
         earlier = Note(f"the devices agree on the {counted(agreed, 'captured launch', 'captured launches')} before it")
-        event = Event(fault=found.fault, evidence=found.evidence + [earlier] * bool(agreed))
+        event = Event(fault=found.fault, evidence=found.evidence + ([earlier] if agreed else []))
         verdict = self._blame(work, self._with_its_reason(work, event), confirmed=True)
         verdict.comparison = found.comparison
         return verdict
@@ -210,7 +210,8 @@ class _Survey:
             launches := sum(timing.launches for _, timing in timings_in(run.path))
         ):
             made = sum(recording.launch_count for recording in recordings(run.path))
-            which = f"{launches:,} of " * (launches < made) + "the first " * (run.timed_out_after is not None)
+            which = f"{launches:,} of " if launches < made else ""
+            which += "" if run.timed_out_after is None else "the first "
             which += counted(max(made, launches), "launch", "launches")
             self.verdict.evidence.append(
                 Note(f"{which} gave the same results again, up to rounding and order", "run twice")
