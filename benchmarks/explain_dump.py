@@ -2,7 +2,7 @@
 
     python benchmarks/explain_dump.py FILE.core
 
-The targets are for the dump of a full H100: 127 MB, with 846,000 sections.
+Give it the dump of a full GPU: an H100's has 127 MB, in 846,000 sections.
 """
 
 import argparse
