@@ -15,5 +15,6 @@ if(HAS_STRING_STRATEGY)
   target_compile_options(firstfault PRIVATE -mstringop-strategy=libcall)
 endif()
 # Our dlsym must end in a jump, whatever the build type: RTLD_NEXT is relative to the caller's address.
-set_source_files_properties(intercept/dlsym.c base/old_libc.c PROPERTIES COMPILE_OPTIONS "-O2;-foptimize-sibling-calls")
+set_source_files_properties(intercept/dlsym.c base/symbols.c base/old_libc.c
+  PROPERTIES COMPILE_OPTIONS "-O2;-foptimize-sibling-calls")
 install(TARGETS firstfault LIBRARY DESTINATION firstfault/_native)

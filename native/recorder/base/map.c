@@ -71,7 +71,7 @@ uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t size) {
     return hash;
 }
 
-void maps_forget(void) {
+AFTER_FORK(forget_maps) {
     while (used_maps) {
         struct map *map = used_maps;
         used_maps = map->next;

@@ -18,5 +18,3 @@ void *map_remove(struct map *map, uint64_t key);
 void map_clear(struct map *map);
 
 uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t size);
-
-void maps_forget(void);

@@ -4,10 +4,11 @@
 #include <errno.h>
 #include <linux/fcntl.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "intercept/intercept.h"
+#include "base/symbols.h"
 
 extern void *__dso_handle __attribute__((visibility("hidden")));
 

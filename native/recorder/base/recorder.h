@@ -1,16 +1,8 @@
 /* The recorder, which `firstfault run` preloads into every process of a job.
- *
- * Rules for all code in this library:
- *  - It records; Python interprets afterwards.
- *  - It links only libc. Drivers and the Python runtime are looked up at run time.
- *  - It prints nothing, and a failure of ours never reaches the program: call report_unwatched and go on.
- *  - A process that touches no GPU API pays nothing and leaves no folder.
- *  - Records go to shared file mappings (table.h), so an abort loses nothing. Every table is bounded.
- *  - One lock guards all tables and maps. Never hold it across a call into a driver.
- *  - Never take Python's GIL, and never hook dlopen, whose search path depends on its caller.
- */
+ * docs/development/recorder.md has its layers, and the rules for all code in it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,12 +12,28 @@
 /* A preloaded library's thread-local data needs no allocation and no call to reach. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
+/* Calls a function the first time that any thread gets here. Later passes cost one load. */
+#define ONCE(function) \
+    do { \
+        static pthread_once_t once = PTHREAD_ONCE_INIT; \
+        static _Atomic bool done; \
+        if (!done) pthread_once(&once, function), done = true; \
+    } while (0)
+
+/* Defines a function that resets its file's state in a forked child. It runs with the recorder locked. */
+#define AFTER_FORK(name) \
+    static void name(void); \
+    static void (*const name##_entry)(void) __attribute__((used, section("firstfault_after_fork"))) = name; \
+    static void name(void)
+
 /* Creates this process's folder on first use. False if nothing can be recorded. Call it unlocked. */
 bool recorder_start(void);
 
 /* The run folder, or NULL outside `firstfault run`. */
 const char *run_folder(void);
 
+/* For recorder_start alone. */
+bool make_process_folder(void);
 /* Writes the path of a file in this process's folder into a buffer of PATH_MAX bytes. */
 bool process_file(char *path, const char *name);
 
@@ -41,6 +49,8 @@ bool recorder_lock_within(int milliseconds);
 uint64_t now(void);
 
 uint32_t thread_id(void);
+/* Starts a thread with every signal blocked, so that the program's signals keep going to its own threads. */
+bool start_thread(pthread_t *thread, void *(*work)(void *), void *argument);
 
 /* Tells the verdict what went unwatched, once for each text. Call it unlocked. */
 void report_unwatched(const char *what);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static bool was_read;
-static const char *guard, *guard_only, *capture;
+static const char *guard, *guard_only, *capture, *hang;
 
 static const char *copy_of(const char *variable) {
     const char *value = getenv(variable);
@@ -18,12 +18,14 @@ __attribute__((constructor)) static void read_once(void) {
     guard = copy_of("FIRSTFAULT_GUARD");
     guard_only = copy_of("FIRSTFAULT_GUARD_ONLY");
     capture = copy_of("FIRSTFAULT_CAPTURE");
+    hang = copy_of("FIRSTFAULT_HANG_MILLISECONDS");
     was_read = true;
 }
 
 bool guard_enabled(void) { return read_once(), guard != NULL; }
 const char *guard_only_kernel(void) { return read_once(), guard_only; }
 const char *capture_kernel(void) { return read_once(), capture; }
+long long hang_milliseconds(void) { return read_once(), hang ? atoll(hang) : 0; }
 
 bool names_kernel(const char *name, const char *symbol) {
     if (!name || !symbol) return false;

@@ -1,4 +1,4 @@
-/* The checks that `firstfault run` was asked for, as watch/environment.py passes them. No lock is needed. */
+/* The options of `firstfault run`, as watch/environment.py passes them. No lock is needed. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +9,9 @@ bool guard_enabled(void);
 /* The KERNEL of --guard-only and of --capture, or NULL. */
 const char *guard_only_kernel(void);
 const char *capture_kernel(void);
+
+/* The limit of --hang-after, or 0. */
+long long hang_milliseconds(void);
 
 /* Whether `name`, as a user gives it, is this symbol or its bare function name. Remember the answer for each kernel. */
 bool names_kernel(const char *name, const char *symbol);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -116,7 +115,7 @@ uint32_t table_number(const struct table *table, const void *row) {
     return ((const char *)row - (const char *)table_row(table, 1)) / table->row_size + 1;
 }
 
-void tables_forget(void) {
+AFTER_FORK(forget_tables) {
     while (opened_tables) {
         struct table *table = opened_tables;
         opened_tables = table->state.next;

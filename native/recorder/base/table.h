@@ -54,5 +54,3 @@ uint32_t table_number(const struct table *table, const void *row);
 /* Stores a string once, however often it is given. 0 for NULL, or when there is no room. */
 text_id intern(const char *text);
 const char *text_of(text_id id);
-
-void tables_forget(void);

@@ -17,6 +17,19 @@ uint64_t forward(const struct call *call) {
     return result;
 }
 
+void wrap(struct binding *binding, handler *wrapper) {
+    if (binding->wraps == COUNT(binding->wrapped)) return report_unwatched("some calls, as too many checks hook them");
+    binding->wrapped[binding->wraps++] = binding->handler;
+    binding->handler = wrapper;
+}
+
+uint64_t call_wrapped(struct call *call) {
+    handler *next = call->binding->wrapped[call->binding->wraps - ++call->depth];
+    uint64_t result = next ? next(call) : forward(call);
+    call->depth--;
+    return result;
+}
+
 /* Another preloaded wrapper can bring one call through us twice; only the outer one is handled. */
 static __attribute__((noinline)) uint64_t handle(struct call *call) {
     const struct binding *binding = call->binding;
@@ -26,7 +39,7 @@ static __attribute__((noinline)) uint64_t handle(struct call *call) {
 /* One small function for each binding, which differs from the others only in which binding it names. */
 #define THUNK(a, b, c)                                                    \
     static uint64_t thunk_##a##b##c(WORDS(WORD_PARAMETER)) {              \
-        struct call call = {&bindings[0x##a##b##c], {WORDS(WORD_NAME)}};  \
+        struct call call = {&bindings[0x##a##b##c], {WORDS(WORD_NAME)}, 0}; \
         return handle(&call);                                             \
     }
 #define THUNK_ENTRY(a, b, c) thunk_##a##b##c,
@@ -65,8 +78,8 @@ uint64_t call_exported(const struct interface *interface, const char *name, stru
         if (!found.real) return interface->result_when_absent;
         snprintf(found.name, sizeof found.name, "%s", name);
         interface->choose(&found);
-        binding->handler = found.handler, binding->variant = found.variant;
-        memcpy(binding->name, found.name, sizeof found.name);
+        size_t rest = offsetof(struct binding, handler);
+        memcpy((char *)binding + rest, (char *)&found + rest, sizeof found - rest);
         __atomic_store_n(&binding->real, found.real, __ATOMIC_RELEASE);
     }
     call->binding = binding;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/recorder.h"
+#include "base/symbols.h"
 
 #define WORDS(each) \
     each(0), each(1), each(2), each(3), each(4), each(5), each(6), each(7), each(8), each(9), each(10), each(11), \
@@ -17,21 +18,31 @@
 #define WORD_NAME(i) word##i
 
 struct call;
+typedef uint64_t handler(struct call *call);
+
+#define ARG(type, index) ((type)(uintptr_t)call->words[index])
 
 struct binding {
     uint64_t (*real)(WORDS(WORD_PARAMETER));
-    uint64_t (*handler)(struct call *call);
+    handler *handler;
     uint32_t variant; /* the API's own flags */
     char name[64];
+    uint32_t wraps;
+    handler *wrapped[8]; /* the handlers behind `handler`, innermost first */
 };
 
 struct call {
     const struct binding *binding;
     uint64_t words[16];
+    uint32_t depth; /* how many wrappers have passed it on */
 };
 
 /* Makes the real call, with the words as they now are. */
 uint64_t forward(const struct call *call);
+
+/* Puts a handler in front of the one that the binding has, or of the real function. It goes on by call_wrapped. */
+void wrap(struct binding *binding, handler *wrapper);
+uint64_t call_wrapped(struct call *call);
 
 struct interface {
     char prefix[2]; /* of every function's name, before a capital letter */
@@ -45,20 +56,11 @@ struct interface {
 #define INTERFACE(name) \
     static const struct interface *const name##_entry __attribute__((used, section("firstfault_interfaces"))) = &name
 
+/* Gives a binding the handlers that the program would get for its name. */
+void choose_handlers(struct binding *binding);
+
 /* A function that runs the binding's handler, or `binding->real` if it has none. */
 void *substitute(const struct binding *binding);
-
-/* The definition that the program would have got without us, in any loaded object, or NULL. */
-void *find_real(const char *name);
-
-/* The real dlsym. */
-void *lookup_in(void *library, const char *name);
-
-/* The definition that ours hides. An older glibc gives its oldest version, unless `version` names another. */
-void *lookup_next(const char *name, const char *version);
-
-/* The path of the loaded object that holds this address, or "". */
-const char *object_holding(const void *address);
 
 uint64_t call_exported(const struct interface *interface, const char *name, struct binding *binding, struct call *call);
 

@@ -9,7 +9,7 @@
 #include <dlfcn.h>
 #include <sys/types.h>
 
-#include "intercept/intercept.h"
+#include "intercept/libc.h"
 
 struct entry {
     uint64_t time;
@@ -26,14 +26,3 @@ void journal_add(const char *name, struct entry entry);
 
 /* Writes an open file's name under /proc into a buffer of DESCRIPTOR_PATH_MAX bytes, and returns the buffer. */
 char *descriptor_path(char *path, int file);
-
-/* Declares the definition that ours hides. It is found at start-up, since dlsym is not safe everywhere. */
-#define HIDES(name) HIDES_VERSION(name, NULL)
-#define HIDES_VERSION(name, version)                                     \
-    static __typeof__(name) *hidden_##name;                              \
-    __attribute__((constructor)) static void find_##name(void) {         \
-        hidden_##name = (__typeof__(name) *)lookup_next(#name, version); \
-    }
-
-/* Another library's constructor can call us before ours have run. */
-#define NEXT(name) (hidden_##name ? hidden_##name : (find_##name(), hidden_##name))

@@ -44,13 +44,18 @@ static _Atomic uint64_t bytes_kept;
 static _Atomic bool found;
 
 /* `run --capture KERNEL` comes with no plan. */
-__attribute__((constructor)) static void read_request(void) {
+static void read_request(void) {
     const char *plan = getenv("FIRSTFAULT_CAPTURE_PLAN");
     unsigned mode = capture_kernel() ? CAPTURE_FAULTING : CAPTURE_OFF;
     if (plan)
         sscanf(plan, "%u %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u", &mode, &request.after, &request.samples,
                &request.limit, request.block, request.block + 1, request.block + 2);
     capture_mode = mode;
+}
+
+bool capture_enabled(void) {
+    ONCE(read_request);
+    return capture_mode != CAPTURE_OFF;
 }
 
 static bool name_matches(uint32_t kernel) {

@@ -13,6 +13,8 @@
 
 enum capture_mode { CAPTURE_OFF, CAPTURE_FAULTING, CAPTURE_FIRST, CAPTURE_SAMPLE, CAPTURE_REPEAT, CAPTURE_SERIAL };
 extern enum capture_mode capture_mode;
+/* Sets `capture_mode`, and says whether it is on. */
+bool capture_enabled(void);
 
 enum capture_state {
     CAPTURE_WRITING = 1,

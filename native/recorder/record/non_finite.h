@@ -20,13 +20,23 @@ ROW(non_finite,
     SITE_FIELDS /* of the read */
 );
 
-static inline double half_value(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY) : (exponent ? (fraction + 1024.0) * (1 << (exponent - 1)) : fraction) / (1 << 24);
-    return bits >> 15 ? -size : size;
-}
+/* An array of floating-point values, 2, 4 or 8 bytes wide, as it was before a launch. */
+struct floats {
+    const void *bytes;
+    size_t count, width;
+    bool is_bfloat16;
+    /* Whether an element still holds what we fill new buffers with. */
+    bool (*is_unwritten)(const void *bytes, size_t width, size_t index);
+};
 
-/* An element of an array of IEEE values that are 2, 4 or 8 bytes wide. */
-static inline double value_at(const void *bytes, size_t width, size_t index) {
-    return width == 4 ? ((const float *)bytes)[index] : width == 8 ? ((const double *)bytes)[index] : half_value(((const uint16_t *)bytes)[index]);
-}
+double float_at(const struct floats *floats, size_t index);
+
+struct input_summary {
+    double lowest, highest;
+    bool is_finite, has_unwritten;
+} summarise_input(const struct floats *input);
+
+/* Counts the NaN and Inf that the launch wrote into `found`. Returns the span of all, in bytes; `end` is 0 for none. */
+struct byte_span {
+    uint64_t start, end;
+} count_non_finite(const struct floats *before, const void *after, struct non_finite *found);

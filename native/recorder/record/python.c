@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -145,8 +144,7 @@ static union place place_of(const char *frame) {
 }
 
 struct site python_site(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_python);
+    ONCE(find_python);
     const struct layout *layout = python.layout;
     struct site site = {0};
     const char *holder = layout && python.is_initialized() ? python.this_thread() : NULL;

@@ -20,7 +20,7 @@ static struct map kernels_by_key, refusals_by_kernel, progress_by_stream, alloca
     failures_by_key;
 static uint64_t launched;
 
-void records_forget(void) { launched = 0; }
+AFTER_FORK(forget_records) { launched = 0; }
 
 uint64_t launch_count(void) { return launched; }
 

@@ -112,5 +112,3 @@ struct failed_call {
 
 /* Takes the lock itself. True the first time that this call fails in this way. */
 bool record_failure(struct failed_call call);
-
-void records_forget(void);

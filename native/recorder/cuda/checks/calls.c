@@ -1,4 +1,4 @@
-/* Failing calls, and the error code that a kernel fault gives the program. */
+/* Makes a driver call between the checks' callbacks, records its failure, and gives a kernel fault its error code. */
 #undef _FORTIFY_SOURCE /* which defines `vfprintf` in the header */
 
 #include <fcntl.h>
@@ -8,12 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cuda/checks/dump/dumps.h"
-#include "cuda/checks/guard/guard.h"
-#include "cuda/checks/numerics/numerics.h"
-#include "process/journal.h"
+#include "cuda/checks/check.h"
+#include "intercept/libc.h"
 
-/* The process's mappings tell a host pointer from a wild one. */
+const struct check *cuda_checks[MOST_CHECKS + 1];
+
 void keep_memory_map(void) {
     char path[PATH_MAX], chunk[4096];
     int from = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
@@ -26,9 +25,7 @@ void keep_memory_map(void) {
 
 static _Atomic bool kernel_has_faulted, assertion_has_failed;
 
-bool is_kernel_fault(int result) { return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719); }
-
-bool context_is_lost(void) { return kernel_has_faulted || dump_has_begun(); }
+bool has_seen_kernel_fault(void) { return kernel_has_faulted; }
 
 HIDES(vfprintf)
 
@@ -40,15 +37,9 @@ EXPORT int vfprintf(FILE *stream, const char *format, va_list values) {
     return NEXT(vfprintf)(stream, format, values);
 }
 
-int forward_checked(struct call *call, struct failed_call failure) {
-    if (call->binding->variant & SETTLES_GUARDS) flush_guards();
-    int result = forward(call);
-    if (call->binding->variant & WAITS && !result) result = fence_after_wait(call->binding->variant & WAITS_FOR_CONTEXT);
-    collect_overruns();
-    if (call->binding->variant & READS_BACK && !result) note_read_back(call->words[1], call->words[2]);
-    if (result == CUDA_OK || result == CUDA_NOT_READY) return result;
+static __attribute__((noinline)) int note_failure(const struct call *call, struct failed_call failure, int result) {
     if (is_kernel_fault(result)) {
-        note_dump_ended();
+        EACH_CHECK(on_fault) check->on_fault();
         if (assertion_has_failed) result = CUDA_ASSERT;
     }
     failure.api = API_CUDA;
@@ -66,4 +57,24 @@ int forward_checked(struct call *call, struct failed_call failure) {
     return result;
 }
 
-uint64_t on_other_call(struct call *call) { return FORWARD(0); }
+int fault_missed_by_wait(bool of_context) {
+    int result = CUDA_OK;
+    EACH_CHECK(after_wait) result = result ?: check->after_wait(of_context);
+    return result;
+}
+
+int forward_checked(struct call *call, const struct failed_call *failure) {
+    EACH_CHECK(before_call) check->before_call(call);
+    int result = forward(call);
+    if (call->binding->variant & WAITS && !result) result = fault_missed_by_wait(call->binding->variant & WAITS_FOR_CONTEXT);
+    EACH_CHECK(collect) check->collect();
+    EACH_CHECK(after_call) check->after_call(call, result);
+    if (result == CUDA_OK || result == CUDA_NOT_READY) return result;
+    return note_failure(call, failure ? *failure : (struct failed_call){0}, result);
+}
+
+bool is_node_of_a_check(handle node) {
+    bool is_owned = false;
+    EACH_CHECK(owns_node) is_owned |= check->owns_node(node);
+    return is_owned;
+}

@@ -1,9 +1,8 @@
 #include "cuda/driver/driver.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
-#include "intercept/intercept.h"
+#include "base/symbols.h"
 
 static struct driver functions;
 
@@ -23,7 +22,6 @@ static void resolve_all(void) {
 }
 
 const struct driver *driver(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, resolve_all);
+    ONCE(resolve_all);
     return &functions;
 }

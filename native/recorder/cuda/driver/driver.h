@@ -8,6 +8,10 @@ typedef uint64_t device_pointer;
 
 enum { CUDA_OK = 0, CUDA_INVALID_VALUE = 1, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_INITIALIZED = 3, CUDA_NOT_READY = 600, CUDA_ASSERT = 710 };
 
+static inline bool is_kernel_fault(int result) {
+    return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
+}
+
 #define PER_THREAD_STREAM ((handle)2)
 
 struct kernel_node {
@@ -28,6 +32,33 @@ struct launch_config {
     handle stream;
     const struct launch_attribute *attributes;
     uint32_t attribute_count;
+};
+
+enum { COOPERATIVE_ATTRIBUTE = 2, CLUSTER_ATTRIBUTE = 4 };
+
+struct copy_side {
+    size_t x, y, z, level;
+    int type;
+    device_pointer host, device;
+    handle array, reserved;
+    size_t pitch, height;
+};
+
+struct copy_3d {
+    struct copy_side from, to;
+    size_t width, height, depth;
+};
+
+struct fill_node {
+    device_pointer address;
+    size_t pitch;
+    uint32_t value, element_size;
+    size_t width, height;
+};
+
+struct host_node {
+    void (*function)(void *);
+    void *data;
 };
 
 #define DRIVER_FUNCTIONS(each)                                                                  \
@@ -79,7 +110,30 @@ struct launch_config {
     each(cuGraphGetNodes, handle, handle *, size_t *)                                           \
     each(cuGraphNodeGetType, handle, int *)                                                     \
     each(cuGraphKernelNodeGetParams_v2, handle, struct kernel_node *)                           \
-    each(cuGraphChildGraphNodeGetGraph, handle, handle *)
+    each(cuGraphChildGraphNodeGetGraph, handle, handle *) \
+    each(cuCtxGetId, handle, uint64_t *)                                                      \
+    each(cuCtxGetLimit, size_t *, int)                                                        \
+    each(cuMemcpyAsync, device_pointer, device_pointer, size_t, handle)                       \
+    each(cuMemcpy3DAsync_v2, const struct copy_3d *, handle)                                  \
+    each(cuMemsetD2D8Async, device_pointer, size_t, unsigned char, size_t, size_t, handle)    \
+    each(cuMemsetD2D16Async, device_pointer, size_t, unsigned short, size_t, size_t, handle)  \
+    each(cuMemsetD2D32Async, device_pointer, size_t, unsigned, size_t, size_t, handle)        \
+    each(cuModuleGetGlobal_v2, device_pointer *, size_t *, handle, const char *)              \
+    each(cuFuncGetModule, handle *, handle)                                                   \
+    each(cuKernelGetLibrary, handle *, handle)                                                \
+    each(cuGraphClone, handle *, handle)                                                      \
+    each(cuGraphDestroy, handle)                                                              \
+    each(cuGraphNodeFindInClone, handle *, handle, handle)                                    \
+    each(cuGraphGetEdges, handle, handle *, handle *, size_t *)                               \
+    each(cuGraphGetEdges_v2, handle, handle *, handle *, uint64_t *, size_t *)                \
+    each(cuGraphKernelNodeSetParams_v2, handle, const struct kernel_node *)                   \
+    each(cuGraphKernelNodeGetAttribute, handle, int, void *)                                  \
+    each(cuGraphMemcpyNodeGetParams, handle, struct copy_3d *)                                \
+    each(cuGraphMemsetNodeGetParams, handle, struct fill_node *)                              \
+    each(cuGraphHostNodeGetParams, handle, struct host_node *)                                \
+    each(cuGraphEventRecordNodeGetEvent, handle, handle *)                                    \
+    each(cuGraphEventWaitNodeGetEvent, handle, handle *)                                      \
+    each(cuLaunchHostFunc, handle, void (*)(void *), void *)
 
 /* A function that this driver is too old to have answers "not supported". */
 struct driver {

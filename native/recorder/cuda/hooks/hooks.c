@@ -1,11 +1,16 @@
-/* Which handler each driver function gets. */
-#include "cuda/checks/dump/dumps.h"
-#include "cuda/checks/guard/guard.h"
-#include "cuda/checks/numerics/numerics.h"
+/* The list of checks, and which handler each driver function gets. */
+#include "cuda/hooks/hooks.h"
 
 #include <stdio.h>
 #include <string.h>
 
+#include "cuda/checks/dump/dumps.h"
+
+/* A launch passes through these in order, so numerics reads its buffers outside the guard's kernels. Of the handlers
+ * that they wrap, the last check's is outermost: a capture sees each call as the program made it. */
+LIST_CHECKS(&dump_check, &numerics_check, &guard_check, &hang_check, &capture_check)
+
+static uint64_t on_other_call(struct call *call) { return FORWARD(0); }
 static handler on_resolve;
 
 /* By name without its _v2 or _ptsz suffix. Every other function is only checked for failure. */
@@ -77,7 +82,15 @@ static const struct {
     {"cuTexRefSetMipmapLevelClamp", NULL},
 };
 
-/* Whether success tells the program that earlier work is done, or hands it that work's results. */
+/* Questions and settings, which neither queue work nor wait for it; and kernel launches. */
+static bool is_question_or_launch(const char *name) {
+    static const char *const parts[] = {"Get", "IsCapturing", "Occupancy", "SetAttribute", "TensorMap", "EventQuery",
+                                        "CaptureMode", "LaunchKernel", "LaunchCooperativeKernel"};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (strstr(name, parts[i])) return true;
+    return false;
+}
+
 static uint32_t waiting_flags(const char *name) {
     static const char *const waits[] = {"cuStreamSynchronize", "cuStreamQuery", "cuEventSynchronize", "cuEventQuery",
                                         "cuMemcpyDtoH", "cuMemcpyAtoH", "cuMemcpy", "cuMemcpy2D", "cuMemcpy2DUnaligned", "cuMemcpy3D"};
@@ -95,8 +108,8 @@ static void choose_usual(struct binding *binding) {
     }
     binding->variant |= waiting_flags(binding->name);
     bool any_direction = !strcmp(binding->name, "cuMemcpy") || !strcmp(binding->name, "cuMemcpyAsync");
-    if (numerics_enabled() && (any_direction || strstr(binding->name, "MemcpyDtoH"))) binding->variant |= READS_BACK;
-    if (choose_guarded(binding)) return;
+    if (any_direction || strstr(binding->name, "MemcpyDtoH")) binding->variant |= READS_BACK;
+    if (!is_question_or_launch(binding->name)) binding->variant |= MAY_QUEUE_OR_WAIT;
     for (size_t i = 0; i < COUNT(hooks); i++)
         if (!strcmp(hooks[i].name, binding->name)) {
             binding->handler = hooks[i].handler;
@@ -107,8 +120,9 @@ static void choose_usual(struct binding *binding) {
 }
 
 static void choose(struct binding *binding) {
+    enable_checks();
     choose_usual(binding);
-    capture_choose(binding);
+    EACH_CHECK(choose) check->choose(binding);
 }
 
 /* The runtime gets every function through cuGetProcAddress(name, &function, version, flags), itself included. */

@@ -1,22 +1,24 @@
-/* The three ways to launch a kernel. */
-#include "cuda/checks/guard/guard.h"
-#include "cuda/checks/numerics/numerics.h"
-#include "base/settings.h"
+/* The launch path: the three ways to launch a kernel, and the launch of a graph. */
+#include <stdlib.h>
 
-static bool guarding, tracing;
+#include "cuda/hooks/hooks.h"
+#include "cuda/state/graphs.h"
 
-__attribute__((constructor)) static void read_settings(void) { guarding = guard_enabled(), tracing = numerics_enabled(); }
-
-int forward_launch(struct call *call, struct launch *launch, const struct request *request, handle stream) {
-    load_fence(launch->device);
-    if (!guarding && !tracing) return launch->result = FORWARD(0);
-    struct checklist list;
-    struct inspection *inspection = tracing ? inspect_before(request) : NULL;
-    if (guarding) guard_before(&list, launch, request, stream);
-    launch->result = FORWARD(0);
-    if (guarding) guard_after(&list, launch);
-    inspect_after(inspection, launch, stream);
+static int forward_launch(struct call *call, struct launch *launch, const struct request *request, handle stream) {
+    continue_launch(&(struct launch_context){call, launch, request, stream, CHECKS});
     return launch->result;
+}
+
+static inline void launch_accepted(const struct launch *launch, handle stream) {
+    static _Atomic int blocking = -1;
+    record_launch_accepted(launch);
+    if (blocking < 0) blocking = getenv("CUDA_LAUNCH_BLOCKING") && atoi(getenv("CUDA_LAUNCH_BLOCKING"));
+    if (blocking && !launch->graph && launch->number) {
+        recorder_lock();
+        record_finished(API_CUDA, launch->device, launch->stream, launch->number);
+        recorder_unlock();
+    }
+    EACH_CHECK(on_queued) check->on_queued(launch, stream);
 }
 
 static int launch_kernel(struct call *call, const struct request *request) {
@@ -46,15 +48,8 @@ static int launch_kernel(struct call *call, const struct request *request) {
 }
 
 static int launch_from_arguments(struct call *call, void **extra) {
-    return launch_kernel(call, &(struct request){
-        .function = ARG(handle, 0),
-        .grid = {ARG(uint32_t, 1), ARG(uint32_t, 2), ARG(uint32_t, 3)},
-        .block = {ARG(uint32_t, 4), ARG(uint32_t, 5), ARG(uint32_t, 6)},
-        .shared_bytes = ARG(uint32_t, 7),
-        .stream = stream_of(call, ARG(handle, 8)),
-        .parameters = ARG(void **, 9),
-        .extra = extra,
-    });
+    struct request request = request_of_arguments(call, extra);
+    return launch_kernel(call, &request);
 }
 
 uint64_t on_launch(struct call *call) { return launch_from_arguments(call, ARG(void **, 10)); }
@@ -64,13 +59,23 @@ uint64_t on_cooperative_launch(struct call *call) { return launch_from_arguments
 uint64_t on_configured_launch(struct call *call) {
     const struct launch_config *config = ARG(const struct launch_config *, 0);
     if (!config) return FORWARD(0);
-    return launch_kernel(call, &(struct request){
-        .function = ARG(handle, 1),
-        .grid = {config->grid[0], config->grid[1], config->grid[2]},
-        .block = {config->block[0], config->block[1], config->block[2]},
-        .shared_bytes = config->shared_bytes,
-        .stream = stream_of(call, config->stream),
-        .parameters = ARG(void **, 2),
-        .extra = ARG(void **, 3),
-    });
+    struct request request = request_of_config(call, config);
+    return launch_kernel(call, &request);
+}
+
+uint64_t on_graph_launch(struct call *call) {
+    handle stream = stream_of(call, ARG(handle, 1));
+    if (is_capturing(stream)) return FORWARD(0);
+    struct launch launch;
+    describe_launch(&launch, &(struct request){.stream = stream});
+    recorder_lock();
+    launch.graph = graph_number(ARG(handle, 0));
+    record_launch(&launch);
+    recorder_unlock();
+    forward_launch(call, &launch, NULL, stream);
+    recorder_lock();
+    record_launch_result(&launch);
+    recorder_unlock();
+    if (!launch.result) launch_accepted(&launch, stream);
+    return launch.result;
 }

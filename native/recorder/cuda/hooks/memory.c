@@ -1,5 +1,5 @@
 /* Every way to get and give back memory that a kernel can reach. */
-#include "cuda/checks/guard/guard.h"
+#include "cuda/hooks/hooks.h"
 
 static void allocated(const struct call *call, device_pointer address, uint64_t size) {
     record_allocation(API_CUDA, current_device(), call->binding->name, address, size);
@@ -50,7 +50,7 @@ uint64_t on_free_async(struct call *call) {
 
 /* One call can undo several adjacent mappings. */
 uint64_t on_unmap(struct call *call) {
-    guard_unmapped(call->words[0], call->words[1]);
+    EACH_CHECK(on_unmap) check->on_unmap(call->words[0], call->words[1]);
     for (device_pointer address = call->words[0], size = 1; size && address < call->words[0] + call->words[1]; address += size) {
         recorder_lock();
         size = find_allocation(address) ? find_allocation(address)->size : 0;

@@ -12,16 +12,6 @@ struct mark {
 
 static struct map marks_by_event;
 
-handle stream_of(const struct call *call, handle stream) {
-    return !stream && call->binding->variant & PER_THREAD_DEFAULT ? PER_THREAD_STREAM : stream;
-}
-
-uint64_t stream_key(handle stream) {
-    enum { LEGACY_STREAM = 1 };
-    if (stream == PER_THREAD_STREAM) return (uint64_t)thread_id() << 2 | 2; /* no real handle is so aligned */
-    return (uintptr_t)stream == LEGACY_STREAM ? 0 : (uintptr_t)stream;
-}
-
 static struct mark mark_now(uint64_t stream) {
     struct mark mark = {current_device(), stream, 0};
     recorder_lock();
@@ -42,17 +32,8 @@ static int wait_for(struct call *call, struct mark mark) {
     return result;
 }
 
-void launch_accepted(const struct launch *launch, handle stream) {
-    static _Atomic int blocking = -1;
-    record_launch_accepted(launch);
-    note_launch_to_fence(launch, stream);
-    if (blocking < 0) blocking = getenv("CUDA_LAUNCH_BLOCKING") && atoi(getenv("CUDA_LAUNCH_BLOCKING"));
-    if (blocking && !launch->graph) reached((struct mark){launch->device, launch->stream, launch->number});
-    watch_for_hang(launch, stream);
-}
-
 static int wait_for_stream(struct call *call, handle stream) {
-    fence_before_wait(stream);
+    EACH_CHECK(before_wait) check->before_wait(stream);
     return wait_for(call, mark_now(stream_key(stream)));
 }
 

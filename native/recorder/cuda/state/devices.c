@@ -1,8 +1,8 @@
-/* Each device's limits, and the end of its contexts. */
-#include <string.h>
+/* Each device's limits and free memory. */
+#include "cuda/state/devices.h"
 
 #include "base/map.h"
-#include "cuda/checks/guard/guard.h"
+#include "base/table.h"
 
 ROW(device,
     uint64_t total_memory; /* these two as they were when an allocation last failed */
@@ -29,7 +29,7 @@ static int attribute(int number, int device) {
     return value;
 }
 
-static void describe(int index) {
+static __attribute__((noinline)) void describe(int index) {
     struct device device = {
         .index = index,
         .major = attribute(75, index),
@@ -72,31 +72,4 @@ void note_free_memory(int device) {
     struct device *row = map_get(&devices_by_index, device);
     if (row) row->free_memory = free, row->total_memory = total;
     recorder_unlock();
-}
-
-static void context_ended(handle context, int device) {
-    guard_context_ended(context, device);
-    fence_context_ended(context, device);
-    forget_function_handles();
-    stop_watching_for_hangs();
-}
-
-uint64_t on_context_end(struct call *call) {
-    guard_context_ending(ARG(handle, 0), -1);
-    int result = FORWARD(0);
-    if (!result) context_ended(ARG(handle, 0), -1);
-    return result;
-}
-
-uint64_t on_primary_context_end(struct call *call) {
-    if (strstr(call->binding->name, "Reset")) guard_context_ending(NULL, ARG(int, 0));
-    int device = ARG(int, 0), result = FORWARD(0), still_active = true;
-    unsigned flags;
-    driver()->cuDevicePrimaryCtxGetState(device, &flags, &still_active);
-    if (result || still_active) return result;
-    context_ended(NULL, device);
-    recorder_lock();
-    record_device_reset(API_CUDA, device);
-    recorder_unlock();
-    return result;
 }

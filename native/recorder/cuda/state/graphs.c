@@ -1,10 +1,8 @@
-/* Graphs. A replay is one call, so each kernel node is recorded when its graph is instantiated or updated,
- * in a table that the ring's wrapping doesn't touch. */
+#include "cuda/state/graphs.h"
+
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
-#include "cuda/checks/guard/guard.h"
 
 enum { MOST_CAPTURED = 1 << 18 };
 
@@ -20,29 +18,6 @@ struct graph {
 static struct table nodes = TABLE("cuda-graph-nodes", launch, 1 << 17);
 static struct map graphs_by_handle, sites_by_launch;
 static uint64_t graph_count;
-static _Atomic int open_captures;
-
-uint64_t on_begin_capture(struct call *call) {
-    open_captures++;
-    int result = FORWARD(0);
-    if (result) open_captures--;
-    return result;
-}
-
-uint64_t on_end_capture(struct call *call) {
-    handle stream = stream_of(call, ARG(handle, 0));
-    bool was_capturing = is_capturing(stream);
-    int result = FORWARD(0);
-    if (was_capturing && !is_capturing(stream)) open_captures--;
-    return result;
-}
-
-bool capture_may_be_open(void) { return open_captures > 0; }
-
-bool is_capturing(handle stream) {
-    int status = 0;
-    return capture_may_be_open() && driver()->cuStreamIsCapturing(stream, &status) == CUDA_OK && status;
-}
 
 /* A node doesn't say which call made it, so the two are matched by kernel and arguments. */
 static uint64_t launch_key(const struct launch *launch) {
@@ -63,10 +38,7 @@ void remember_captured(const struct launch *launch) {
 }
 
 static void describe_node(struct launch *launch, const struct kernel_node *node, uint64_t graph) {
-    struct request request = {node->function ? node->function : node->kernel, .shared_bytes = node->shared_bytes,
-                              .parameters = node->parameters, .extra = node->extra};
-    memcpy(request.grid, node->grid, sizeof request.grid);
-    memcpy(request.block, node->block, sizeof request.block);
+    struct request request = request_of_node(node);
     describe_launch(launch, &request);
     recorder_lock();
     uintptr_t site = (uintptr_t)map_get(&sites_by_launch, launch_key(launch));
@@ -89,7 +61,7 @@ static void add_kernel_node(struct graph *graph, handle source) {
     recorder_unlock();
 }
 
-static void add_nodes(struct graph *graph, handle source) {
+static void add_nodes(struct graph *graph, handle source, bool (*is_left_out)(handle node)) {
     size_t count = 0;
     handle *all = driver()->cuGraphGetNodes(source, NULL, &count) ? NULL : calloc(count + 1, sizeof *all);
     if (!all || !count || driver()->cuGraphGetNodes(source, all, &count)) count = 0;
@@ -97,14 +69,14 @@ static void add_nodes(struct graph *graph, handle source) {
         int type = -1;
         handle child;
         driver()->cuGraphNodeGetType(all[i], &type);
-        if (type == KERNEL_NODE && !is_guard_node(all[i])) add_kernel_node(graph, all[i]);
-        if (type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(all[i], &child)) add_nodes(graph, child);
+        if (type == KERNEL_NODE && !is_left_out(all[i])) add_kernel_node(graph, all[i]);
+        if (type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(all[i], &child)) add_nodes(graph, child, is_left_out);
     }
     free(all);
 }
 
 /* A graph can be destroyed or updated while it still runs, so the last few keep their rows. */
-static void retire(handle executable) {
+void forget_graph(handle executable) {
     static struct graph *recent[8];
     static size_t next;
     struct graph *graph = map_remove(&graphs_by_handle, (uintptr_t)executable), *oldest = recent[next];
@@ -120,67 +92,32 @@ static void retire(handle executable) {
     free(oldest);
 }
 
-static void record_graph(handle executable, handle source) {
+void record_graph(handle executable, handle source, bool (*is_left_out)(handle node)) {
     struct graph *graph = calloc(1, sizeof *graph);
     if (!graph) return;
     graph->number = __atomic_add_fetch(&graph_count, 1, __ATOMIC_RELAXED);
-    add_nodes(graph, source);
+    add_nodes(graph, source, is_left_out);
     recorder_lock();
-    retire(executable);
+    forget_graph(executable);
     map_put(&graphs_by_handle, (uintptr_t)executable, graph);
     recorder_unlock();
 }
 
-uint64_t on_instantiate(struct call *call) {
-    int result = FORWARD(0);
-    if (!result) record_graph(*ARG(handle *, 0), ARG(handle, 1));
-    return result;
-}
-
-uint64_t on_graph_update(struct call *call) {
-    int result = FORWARD(0);
-    if (!result) record_graph(ARG(handle, 0), ARG(handle, 1));
-    return result;
-}
-
-uint64_t on_graph_node_update(struct call *call) {
-    int result = FORWARD(0);
-    if (result) return result;
+void record_node_update(handle executable, handle source, const struct kernel_node *parameters) {
     struct launch launch;
-    describe_node(&launch, ARG(const struct kernel_node *, 2), 0);
+    describe_node(&launch, parameters, 0);
     recorder_lock();
-    struct graph *graph = map_get(&graphs_by_handle, call->words[0]);
+    struct graph *graph = map_get(&graphs_by_handle, (uintptr_t)executable);
     struct node *node = graph ? graph->nodes : NULL;
-    while (node && node->handle != ARG(handle, 1)) node = node->next;
+    while (node && node->handle != source) node = node->next;
     if (node && node->row) {
         launch.number = graph->number;
         copy_launch(node->row, &launch);
     }
     recorder_unlock();
-    return result;
 }
 
-uint64_t on_graph_destroy(struct call *call) {
-    recorder_lock();
-    retire(ARG(handle, 0));
-    recorder_unlock();
-    return FORWARD(0);
-}
-
-uint64_t on_graph_launch(struct call *call) {
-    handle stream = stream_of(call, ARG(handle, 1));
-    if (is_capturing(stream)) return FORWARD(0);
-    struct launch launch;
-    describe_launch(&launch, &(struct request){.stream = stream});
-    recorder_lock();
-    struct graph *graph = map_get(&graphs_by_handle, call->words[0]);
-    launch.graph = graph ? graph->number : UINT64_MAX;
-    record_launch(&launch);
-    recorder_unlock();
-    forward_launch(call, &launch, NULL, stream);
-    recorder_lock();
-    record_launch_result(&launch);
-    recorder_unlock();
-    if (!launch.result) launch_accepted(&launch, stream);
-    return launch.result;
+uint64_t graph_number(handle executable) {
+    struct graph *graph = map_get(&graphs_by_handle, (uintptr_t)executable);
+    return graph ? graph->number : UINT64_MAX;
 }

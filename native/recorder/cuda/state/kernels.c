@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "cuda/hooks/hooks.h"
+#include "cuda/state/devices.h"
+#include "cuda/state/modules.h"
 
 enum { MOST_PARAMETERS = 1024 };
 
@@ -75,7 +76,7 @@ static struct signature *keep(struct signature *signature, const char *name) {
     return kept;
 }
 
-static const struct signature *find_signature(handle function) {
+static __attribute__((noinline)) const struct signature *find_signature(handle function) {
     recorder_lock();
     struct signature *signature = map_get(&signatures_by_handle, (uintptr_t)function);
     recorder_unlock();

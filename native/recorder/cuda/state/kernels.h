@@ -2,7 +2,7 @@
 #pragma once
 
 #include "record/records.h"
-#include "cuda/driver/driver.h"
+#include "cuda/state/streams.h"
 
 /* Lives as long as the process. Its row of `kernels` has the parameters as "offset:size offset:size ...". */
 struct signature {
@@ -22,15 +22,31 @@ struct request {
     void **parameters, **extra;
 };
 
+/* Of cuLaunchKernel, or with no `extra` of cuLaunchCooperativeKernel. */
+static inline struct request request_of_arguments(const struct call *call, void **extra) {
+    const uint64_t *size = call->words + 1;
+    return (struct request){ARG(handle, 0), {size[0], size[1], size[2]}, {size[3], size[4], size[5]}, size[6],
+                            stream_of(call, ARG(handle, 8)), ARG(void **, 9), extra};
+}
+
+/* Of cuLaunchKernelEx. */
+static inline struct request request_of_config(const struct call *call, const struct launch_config *config) {
+    const uint32_t *grid = config->grid, *block = config->block;
+    return (struct request){ARG(handle, 1), {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                            config->shared_bytes, stream_of(call, config->stream), ARG(void **, 2), ARG(void **, 3)};
+}
+
+static inline struct request request_of_node(const struct kernel_node *node) {
+    const uint32_t *grid = node->grid, *block = node->block;
+    return (struct request){node->function ?: node->kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                            node->shared_bytes, NULL, node->parameters, node->extra};
+}
+
 /* NULL if the driver doesn't know the handle. */
 const struct signature *signature_of(handle function);
 
 /* The arguments in a launch's `extra`, or NULL. */
 const void *packed_arguments(void **extra, size_t *size);
-
-/* launches.c: makes the real call, between its guard checks, and sets `launch->result`. A graph has no request. */
-struct call;
-int forward_launch(struct call *call, struct launch *launch, const struct request *request, handle stream);
 
 /* Fills all of a row but its number, time and result.
  * False if firstfault's own checks make the launch, which is then neither numbered nor recorded. */
@@ -42,11 +58,5 @@ void note_kernel_limits(const struct launch *launch, handle function);
 /* After an unload, the same handles may stand for other kernels. */
 void forget_function_handles(void);
 
-/* modules.c: the name that the program looked this handle up by, or 0. Call it locked. */
-text_id name_at_lookup(handle function);
-/* modules.c: what the call that gave this handle makes. Call it locked. */
-enum handle_kind { UNKNOWN_HANDLE, FUNCTION_HANDLE, KERNEL_HANDLE } kind_at_lookup(handle function);
-/* modules.c: the architectures that its module was built for, as in "sm_80 compute_80", or 0. Call it locked. */
-text_id architectures_of(handle function);
-/* kernels.c, called locked. */
+/* The same for one handle. Call it locked. */
 void forget_function_handle(handle function);

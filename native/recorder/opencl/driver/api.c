@@ -1,8 +1,6 @@
 #include "opencl/driver/api.h"
 
-#include <pthread.h>
-
-#include "intercept/intercept.h"
+#include "base/symbols.h"
 
 struct opencl_functions cl;
 static bool complete;
@@ -16,7 +14,14 @@ static void find_functions(void) {
 }
 
 bool ocl_load(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_functions);
+    ONCE(find_functions);
     return complete;
+}
+
+bool ocl_enqueue_fill(handle queue, handle memory, size_t offset, size_t size, uint32_t word) {
+    size_t whole = size / 4 * 4;
+    const uint8_t byte = word;
+    return !(whole && cl.EnqueueFillBuffer(queue, memory, &word, 4, offset, whole, 0, NULL, NULL)) &&
+           !(whole < size &&
+             cl.EnqueueFillBuffer(queue, memory, &byte, 1, offset + whole, size - whole, 0, NULL, NULL));
 }

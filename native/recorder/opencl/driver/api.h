@@ -1,10 +1,14 @@
 /* The part of OpenCL that the recorder uses, declared here so that it builds without OpenCL's headers. */
 #pragma once
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/recorder.h"
 
 typedef void *handle;
 
+/* clang-format off */
 enum {
     CL_OUT_OF_RESOURCES = -5, CL_FAILED_EVENT_IN_WAIT_LIST = -14, CL_INVALID_VALUE = -30,
     CL_INVALID_COMMAND_QUEUE = -36, CL_PLATFORM_NOT_FOUND = -1001, CL_NV_ILLEGAL_ACCESS = -9999,
@@ -35,6 +39,7 @@ enum {
     CL_KERNEL_WORK_GROUP_SIZE = 0x11B0, CL_KERNEL_COMPILE_WORK_GROUP_SIZE = 0x11B1, CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2,
     CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
 };
+/* clang-format on */
 
 enum {
     DEVICE_ACCESS = CL_MEM_READ_WRITE | CL_MEM_WRITE_ONLY | CL_MEM_READ_ONLY,
@@ -86,6 +91,12 @@ extern struct opencl_functions { OPENCL_FUNCTIONS(OPENCL_FIELD) } cl;
 
 /* Fills in `cl`. False if the loader is older than OpenCL 1.2. */
 bool ocl_load(void);
+
+/* Fills a range that starts at a multiple of 4 with a repeated word. True if the driver took it. */
+bool ocl_enqueue_fill(handle queue, handle memory, size_t offset, size_t size, uint32_t word);
+
+/* pocl.c: works around a PoCL 3.0 bug. True if the device needed it. */
+EXPORT bool firstfault_mend_pocl(handle device);
 
 /* For a fixed-size answer: QUERY(cl.GetDeviceInfo, size, device, CL_DEVICE_LOCAL_MEM_SIZE). True if it was given. */
 #define QUERY(function, variable, ...) (function(__VA_ARGS__, sizeof(variable), &(variable), NULL) == 0)

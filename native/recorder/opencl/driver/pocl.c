@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "opencl/hooks/hooks.h"
+#include "opencl/driver/api.h"
 
 enum { RECORD_WORDS = 256 }; /* the name lies well within these */
 

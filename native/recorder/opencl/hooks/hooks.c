@@ -1,9 +1,22 @@
-/* Which handler each OpenCL function gets.
+/* The list of checks, and which handler each OpenCL function gets.
  *
  * We stand in front of the loader, and not behind it as a layer: some loaders silently ignore layers. */
 #include "opencl/hooks/hooks.h"
 
 #include <dlfcn.h>
+
+/* A launch passes through these in order. An inspection waits for the guard's work too, so it goes outside it. */
+LIST_CHECKS(&ocl_hang_check, &ocl_inspect_check, &ocl_pending_check, &ocl_crash_check, &ocl_guard_check)
+
+static uint64_t ocl_on_other_call(struct call *call) { return FORWARD(0).returned; }
+
+/* Programs ask each platform for each type of device, so the reader needs to know whether any was found. */
+static uint64_t ocl_on_find_devices(struct call *call) {
+    struct ocl_result answer = FORWARD(0);
+    if (!answer.result && !strcmp(call->binding->name, "clGetDeviceIDs") && ARG(uint32_t, 2) && ARG(handle *, 3))
+        ocl_device(*ARG(handle *, 3));
+    return answer.returned;
+}
 
 /* Each function, its handler, and which argument receives its result: 0 if the result is returned. */
 #define HOOKS(each)                                                       \
@@ -33,7 +46,7 @@
     each(clCreateImage3D, ocl_on_create_other, 9)                         \
     each(clCreatePipe, ocl_on_create_other, 5)                            \
     each(clCreateFromGLBuffer, ocl_on_create_other, 3)                    \
-    each(clGetMemObjectInfo, ocl_on_buffer_info, 0)                       \
+    each(clGetMemObjectInfo, NULL, 0)                       \
     each(clEnqueueReadBuffer, ocl_on_read, 0)                             \
     each(clEnqueueReadBufferRect, ocl_on_read, 0)                         \
     each(clEnqueueReadImage, ocl_on_read, 0)                              \
@@ -44,7 +57,7 @@
     each(clEnqueueCopyImageToBuffer, ocl_on_copy, 0)                      \
     each(clEnqueueCopyBufferRect, ocl_on_copy_rectangle, 0)               \
     each(clEnqueueMapBuffer, ocl_on_map, 9)                               \
-    each(clEnqueueUnmapMemObject, ocl_on_unmap, 0)                        \
+    each(clEnqueueUnmapMemObject, ocl_on_other_call, 0)                        \
     each(clEnqueueNDRangeKernel, ocl_on_launch, 0)                        \
     each(clEnqueueTask, ocl_on_task, 0)                                   \
     each(clFinish, ocl_on_wait, 0)                                        \
@@ -60,30 +73,23 @@
 #define ENTRY(name, handler, result_at) {#name, handler, result_at},
 static const struct hook {
     const char *name;
-    ocl_handler *handler;
+    handler *handler;
     uint32_t result_at;
 } hooks[] = {HOOKS(ENTRY) LOADER_HOOKS(ENTRY)};
 
-struct ocl_settings ocl_settings;
-THREAD_LOCAL bool ocl_is_program_thread;
-
-/* Before the program can clear its own environment. */
-__attribute__((constructor)) static void read_settings(void) {
-    ocl_settings.numerics = getenv("FIRSTFAULT_OPENCL_NUMERICS");
-    ocl_settings.zones_everywhere = getenv("FIRSTFAULT_OPENCL_ZONES");
-    ocl_settings.hang_milliseconds = strtoull(getenv("FIRSTFAULT_HANG_MILLISECONDS") ?: "0", NULL, 10);
-}
-
-/* A binding's variant is its place in `hooks`, and above that, where its result goes. */
 static uint64_t on_any_call(struct call *call) {
     ocl_is_program_thread = true;
-    return ocl_load() ? hooks[call->binding->variant & 0xFF].handler(call) : forward(call);
+    return ocl_load() ? call_wrapped(call) : forward(call);
 }
 
 static void choose(struct binding *binding) {
-    for (size_t i = 0; i < COUNT(hooks); i++)
-        if (!strcmp(hooks[i].name, binding->name))
-            binding->handler = on_any_call, binding->variant = hooks[i].result_at << 8 | i;
+    enable_checks();
+    for (const struct hook *hook = hooks; hook < hooks + COUNT(hooks); hook++) {
+        if (strcmp(hook->name, binding->name)) continue;
+        binding->handler = hook->handler, binding->variant = hook->result_at;
+        EACH_CHECK(choose) check->choose(binding);
+        wrap(binding, on_any_call);
+    }
 }
 
 static const struct interface opencl = {"cl", .choose = choose};
@@ -98,7 +104,7 @@ static void *linked_to(const void *caller, const char *name) {
     void *library = real ? NULL : dlopen(object_holding(caller), RTLD_LAZY | RTLD_NOLOAD);
     if (library) real = lookup_in(library, name), dlclose(library);
     dlerror();
-    return real && object_holding(real) != object_holding(hooks) ? real : find_real(name);
+    return real && !is_in_recorder(real) ? real : find_real(name);
 }
 
 /* Outside a run too: `diagnose` preloads us into its trials for this. */

@@ -1,6 +1,5 @@
 /* Launches: each is recorded and checked against the device's limits before the driver sees it. */
-#include "opencl/checks/guard/guard.h"
-#include "opencl/checks/inspect/inspect.h"
+#include "opencl/hooks/hooks.h"
 
 /* The kernel's own limits on a device, kept for a launch that was refused or asked for too much. */
 ROW(opencl_limits,
@@ -105,22 +104,6 @@ static void note_writes(const struct call *call, const struct ocl_request *reque
     }
 }
 
-static int enqueue(struct call *call, struct ocl_request *request, int event_at, bool is_sound) {
-    struct ocl_pending *pending = ocl_add_pending(request);
-    if (!pending) return forward(call);
-    if (request->facts->is_cpu) ocl_watch_for_crashes(request->queue);
-    handle event = NULL, checked = NULL, *programs = ARG(handle *, event_at);
-    struct ocl_guard_job *check = is_sound ? ocl_prepare_check(request) : NULL;
-    call->words[event_at] = (uintptr_t)&event;
-    int result = forward(call);
-    call->words[event_at] = (uintptr_t)programs;
-    if (result) event = NULL;
-    if (event && programs) cl.RetainEvent(*programs = event);
-    if (check && !(checked = ocl_enqueue_check(check, request, event))) check = NULL;
-    ocl_launched(pending, event, checked, check);
-    return result;
-}
-
 static int launch(struct call *call, uint32_t dimensions, const size_t *offset, const size_t *global,
                   const size_t *local, int waits_at) {
     struct ocl_request request;
@@ -155,9 +138,7 @@ static int launch(struct call *call, uint32_t dimensions, const size_t *offset, 
     /* Some drivers take such a launch, and then crash or overwrite their own memory. */
     bool exceeds = request.facts->local_memory && record->shared_bytes > request.facts->local_memory;
     if (exceeds) keep_limits(&request, true);
-    struct ocl_inspection *inspection = is_stale ? NULL : ocl_inspect_before(&request);
-    record->result = enqueue(call, &request, waits_at + 2, !is_stale);
-    if (inspection) ocl_inspect_after(inspection, &request, exceeds);
+    ocl_continue_launch(&(struct launch_context){call, &request, waits_at + 2, is_stale, exceeds, .next = CHECKS});
 
     recorder_lock();
     bool first_refusal = record_launch_result(record);

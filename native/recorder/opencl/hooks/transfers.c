@@ -2,8 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "opencl/checks/guard/guard.h"
-#include "opencl/checks/inspect/inspect.h"
+#include "opencl/hooks/hooks.h"
 
 /* A failure's detail is the offset, the length and the buffer's size, where the call has them. */
 static struct ocl_result transfer(struct call *call, int range_at) {
@@ -36,10 +35,14 @@ static void written(const struct call *call, handle memory, uint64_t size, handl
     recorder_unlock();
 }
 
+static void read_back(const struct call *call, uint64_t offset, uint64_t size) {
+    EACH_CHECK(on_read_back) check->on_read_back(ARG(handle, 1), offset, size);
+}
+
 uint64_t ocl_on_read(struct call *call) {
     int range_at = range_index(call), result = transfer(call, range_at).result;
     if (!result)
-        ocl_note_read_back(ARG(handle, 1), range_at ? call->words[3] : 0, range_at ? call->words[4] : UINT64_MAX);
+        read_back(call, range_at ? call->words[3] : 0, range_at ? call->words[4] : UINT64_MAX);
     if (!result && ARG(uint32_t, 2)) ocl_sweep(true);
     return result;
 }
@@ -65,7 +68,7 @@ uint64_t ocl_on_copy(struct call *call) {
 uint64_t ocl_on_copy_rectangle(struct call *call) {
     handle source = ARG(handle, 1), target = ARG(handle, 2);
     size_t origins[2][3];
-    if (guard_enabled()) ocl_redirect_rectangle(call, origins);
+    EACH_CHECK(before_rectangle_copy) check->before_rectangle_copy(call, origins);
     int result = transfer(call, 0).result;
     if (!result) written(call, target, 0, source);
     return result;
@@ -74,13 +77,8 @@ uint64_t ocl_on_copy_rectangle(struct call *call) {
 uint64_t ocl_on_map(struct call *call) {
     struct ocl_result answer = transfer(call, 4);
     if (answer.result) return answer.returned;
-    if (call->words[3] & CL_MAP_READ) ocl_note_read_back(ARG(handle, 1), call->words[4], call->words[5]);
+    if (call->words[3] & CL_MAP_READ) read_back(call, call->words[4], call->words[5]);
     if (call->words[3] != CL_MAP_READ) written(call, ARG(handle, 1), 0, NULL);
     if (ARG(uint32_t, 2)) ocl_sweep(true);
     return answer.returned;
-}
-
-uint64_t ocl_on_unmap(struct call *call) {
-    if (guard_enabled()) ocl_check_after_host(ARG(handle, 1));
-    return FORWARD(0).returned;
 }

@@ -1,7 +1,8 @@
 /* What we know of a memory object. Fields that change are read and written with the recorder locked. */
 #pragma once
 
-#include "opencl/hooks/hooks.h"
+#include "opencl/driver/api.h"
+#include "record/records.h"
 
 /* What last wrote a buffer, or may have. */
 struct ocl_writer {
@@ -38,3 +39,7 @@ struct ocl_buffer {
 struct ocl_buffer *ocl_hold_buffer(handle memory);
 void ocl_drop_buffer(struct ocl_buffer *buffer);
 void ocl_drop_buffer_locked(struct ocl_buffer *buffer);
+
+/* Call these two locked. A retired buffer is remembered for a while. */
+void ocl_add_buffer(struct ocl_buffer *buffer);
+void ocl_retire_buffer(struct ocl_buffer *buffer);

@@ -1,5 +1,6 @@
-/* Each device that the program uses, and its limits. */
-#include "opencl/hooks/hooks.h"
+#include "opencl/state/devices.h"
+
+#include "base/map.h"
 
 static struct table devices = TABLE("opencl-devices", opencl_device, 1024);
 static struct map devices_by_handle;
@@ -45,4 +46,18 @@ const struct opencl_device *ocl_device(handle device) {
     }
     recorder_unlock();
     return row;
+}
+
+bool ocl_describe_context(handle context, struct ocl_context_facts *facts) {
+    size_t size = 0;
+    handle *devices = context ? QUERY_ALL(cl.GetContextInfo, size, context, CL_CONTEXT_DEVICES) : NULL;
+    *facts = (struct ocl_context_facts){devices && size ? devices[0] : NULL, 128, SIZE_MAX, true};
+    for (size_t i = 0; devices && i < size / sizeof *devices; i++) {
+        const struct opencl_device *device = ocl_device(devices[i]);
+        facts->runs_on_host &= device && device->is_cpu && device->runs_host_functions;
+        if (device && device->alignment > facts->alignment) facts->alignment = device->alignment;
+        if (device && device->largest_buffer < facts->largest_buffer) facts->largest_buffer = device->largest_buffer;
+    }
+    free(devices);
+    return facts->device;
 }

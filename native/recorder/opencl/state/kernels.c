@@ -3,6 +3,9 @@
 
 #include <stdio.h>
 
+#include "base/map.h"
+#include "opencl/state/programs.h"
+
 static struct map kernels_by_handle;
 
 bool ocl_is_writable(const struct ocl_argument *argument) {
@@ -51,7 +54,7 @@ static void forget_locked(handle object) {
     free(kernel);
 }
 
-static struct ocl_kernel *describe(handle object) {
+struct ocl_kernel *ocl_add_kernel(handle object) {
     uint32_t count = 0;
     if (!object || !QUERY(cl.GetKernelInfo, count, object, CL_KERNEL_NUM_ARGS)) return NULL;
     size_t size = 0, text_size = 0;
@@ -84,10 +87,10 @@ struct ocl_kernel *ocl_kernel(handle object) {
     recorder_lock();
     struct ocl_kernel *kernel = map_get(&kernels_by_handle, (uintptr_t)object);
     recorder_unlock();
-    return kernel ?: describe(object);
+    return kernel ?: ocl_add_kernel(object);
 }
 
-static void set(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kind kind, size_t size, const void *value,
+void ocl_set_argument(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kind kind, size_t size, const void *value,
                 struct ocl_buffer *held) {
     struct ocl_argument *argument = &kernel->arguments[index];
     void *copy = kind == VALUE || kind == SHARED_POINTER ? malloc(size) : NULL;
@@ -100,75 +103,9 @@ static void set(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kin
     recorder_unlock();
 }
 
-uint64_t ocl_on_create_kernel(struct call *call) {
-    uint64_t created = FORWARD(.subject = ARG(const char *, 1)).returned;
-    describe((handle)created);
-    return created;
-}
-
-uint64_t ocl_on_create_kernels(struct call *call) {
-    uint32_t count = 0;
-    if (!call->words[3]) call->words[3] = (uintptr_t)&count;
-    int result = FORWARD(0).result;
-    for (uint32_t i = 0; !result && call->words[2] && i < *ARG(uint32_t *, 3); i++) describe(ARG(handle *, 2)[i]);
-    return result;
-}
-
-uint64_t ocl_on_clone_kernel(struct call *call) {
-    uint64_t created = FORWARD(0).returned;
-    struct ocl_kernel *clone = describe((handle)created), *original = clone ? ocl_kernel(ARG(handle, 0)) : NULL;
-    for (uint32_t index = 0; original && index < clone->count; index++) {
-        const struct ocl_argument *from = &original->arguments[index];
-        recorder_lock();
-        if (from->buffer) from->buffer->holders++;
-        recorder_unlock();
-        set(clone, index, from->kind, from->size, from->value, from->buffer);
-    }
-    return created;
-}
-
-static uint64_t count_reference(struct call *call, int change) {
+void ocl_count_references(handle object, int change) {
     recorder_lock();
-    struct ocl_kernel *kernel = map_get(&kernels_by_handle, call->words[0]);
-    if (kernel && !(kernel->references += change)) forget_locked(ARG(handle, 0));
+    struct ocl_kernel *kernel = map_get(&kernels_by_handle, (uintptr_t)object);
+    if (kernel && !(kernel->references += change)) forget_locked(object);
     recorder_unlock();
-    return forward(call);
-}
-
-uint64_t ocl_on_retain_kernel(struct call *call) { return count_reference(call, 1); }
-uint64_t ocl_on_release_kernel(struct call *call) { return count_reference(call, -1); }
-
-/* The kernel, if the driver took the argument. */
-static struct ocl_kernel *forward_argument(struct call *call, int *result) {
-    struct ocl_kernel *kernel = ocl_kernel(ARG(handle, 0));
-    if (!(*result = forward(call))) return kernel && ARG(uint32_t, 1) < kernel->count ? kernel : NULL;
-    char detail[64];
-    snprintf(detail, sizeof detail, "%u %zu", ARG(uint32_t, 1), ARG(size_t, 2));
-    ocl_note_result(call, *result, (struct failed_call){.subject = kernel ? kernel->name : NULL, .detail = detail});
-    return NULL;
-}
-
-uint64_t ocl_on_set_argument(struct call *call) {
-    int result;
-    struct ocl_kernel *kernel = forward_argument(call, &result);
-    if (!kernel) return result;
-    uint32_t index = ARG(uint32_t, 1), space = kernel->arguments[index].address_space;
-    size_t size = ARG(size_t, 2);
-    const void *value = ARG(const void *, 3);
-    bool is_pointer = space == CL_ADDRESS_GLOBAL || space == CL_ADDRESS_CONSTANT;
-    handle memory = NULL;
-    if (value && size == sizeof memory && (is_pointer || !space)) memcpy(&memory, value, size);
-    struct ocl_buffer *buffer = memory ? ocl_hold_buffer(memory) : NULL;
-    enum ocl_argument_kind kind = buffer ? (buffer->is_plain ? BUFFER : OTHER_OBJECT)
-                                : is_pointer ? (memory ? OTHER_OBJECT : NULL_POINTER)
-                                : value ? VALUE : LOCAL;
-    set(kernel, index, kind, size, value, buffer);
-    return result;
-}
-
-uint64_t ocl_on_set_shared_argument(struct call *call) {
-    int result;
-    struct ocl_kernel *kernel = forward_argument(call, &result);
-    if (kernel) set(kernel, ARG(uint32_t, 1), call->words[2] ? SHARED_POINTER : NULL_POINTER, 8, &call->words[2], NULL);
-    return result;
 }

@@ -30,6 +30,12 @@ struct ocl_kernel {
 
 /* NULL if it is no kernel. It lives as long as the program's reference does. */
 struct ocl_kernel *ocl_kernel(handle kernel);
+/* The same for a handle that has just been made, and may have stood for another kernel. */
+struct ocl_kernel *ocl_add_kernel(handle kernel);
+void ocl_count_references(handle kernel, int change);
+/* Takes over the hold on `held`. */
+void ocl_set_argument(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kind kind, size_t size,
+                      const void *value, struct ocl_buffer *held);
 
 /* Whether a launch can write through this argument. */
 bool ocl_is_writable(const struct ocl_argument *argument);

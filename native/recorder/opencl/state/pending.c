@@ -2,11 +2,10 @@
  * launch was running. Nothing here makes the program wait for a kernel. */
 #include "opencl/state/pending.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "opencl/checks/guard/guard.h"
+#include "base/settings.h"
 
 enum { MOST_PENDING = 1 << 16, SWEEP_EVERY = 64, MOST_QUEUES = 16, TIMEOUT_MILLISECONDS = 500 };
 
@@ -15,10 +14,11 @@ static struct ocl_pending *_Atomic first, *last;
 static size_t count;
 static atomic_flag walking = ATOMIC_FLAG_INIT;
 static atomic_int sweeps_held; /* while a thread waits on an entry, none is removed */
-static atomic_int open_user_events;
-static atomic_bool failed_on_purpose, has_late_error;
+static atomic_bool has_late_error;
 
 _Atomic unsigned ocl_faults_seen;
+_Atomic int ocl_open_user_events;
+_Atomic bool ocl_failed_on_purpose;
 
 #define NEXT(pending) __atomic_load_n(&(pending)->next, __ATOMIC_ACQUIRE)
 #define EVENT(pending) __atomic_load_n(&(pending)->event, __ATOMIC_ACQUIRE)
@@ -44,19 +44,17 @@ static void sweep_at_exit(void) {
 static void set_up(void) {
     pthread_atfork(NULL, NULL, forget_in_child);
     atexit(sweep_at_exit);
-    ocl_watch_for_hangs();
 }
 
 struct ocl_pending *ocl_add_pending(const struct ocl_request *request) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, set_up);
+    ONCE(set_up);
     if (request->launch.number % SWEEP_EVERY == 0) ocl_sweep(false);
     struct ocl_pending *pending = count < MOST_PENDING ? malloc(sizeof *pending) : NULL;
     if (!pending) {
         report_unwatched("OpenCL launches made while 65,536 others were unfinished");
         return NULL;
     }
-    pending->next = NULL, pending->event = pending->checked = NULL, pending->check = NULL;
+    pending->next = NULL, pending->event = NULL, pending->follow_up = (struct ocl_follow_up){0};
     pending->name = request->kernel->name;
     copy_launch(&pending->launch, &request->launch);
     recorder_lock();
@@ -67,8 +65,8 @@ struct ocl_pending *ocl_add_pending(const struct ocl_request *request) {
     return pending;
 }
 
-void ocl_launched(struct ocl_pending *pending, handle event, handle checked, struct ocl_guard_job *check) {
-    pending->checked = checked, pending->check = check;
+void ocl_launched(struct ocl_pending *pending, handle event, struct ocl_follow_up follow_up) {
+    pending->follow_up = follow_up;
     __atomic_store_n(&pending->event, event ?: REFUSED, __ATOMIC_RELEASE);
 }
 
@@ -95,10 +93,11 @@ static void unlink_after(struct ocl_pending *previous, struct ocl_pending *pendi
 
 static bool is_done(struct ocl_pending *pending, bool after_wait, int *failure) {
     int state = state_of(EVENT(pending));
-    if (state < 0 && !failed_on_purpose) *failure = state;
+    if (state < 0 && !ocl_failed_on_purpose) *failure = state;
     if (state > CL_COMPLETE || *failure) return false;
-    if (pending->checked && after_wait && state == CL_COMPLETE) cl.WaitForEvents(1, &pending->checked);
-    return !pending->checked || state_of(pending->checked) <= CL_COMPLETE;
+    handle follower = pending->follow_up.event;
+    if (follower && after_wait && state == CL_COMPLETE) cl.WaitForEvents(1, &follower);
+    return !follower || state_of(follower) <= CL_COMPLETE;
 }
 
 void ocl_sweep(bool after_wait) {
@@ -122,8 +121,9 @@ void ocl_sweep(bool after_wait) {
             continue;
         }
         unlink_after(previous, pending);
-        if (pending->check) ocl_collect_check(pending->check, state_of(pending->checked) == CL_COMPLETE);
-        if (pending->checked) cl.ReleaseEvent(pending->checked);
+        struct ocl_follow_up follow_up = pending->follow_up;
+        if (follow_up.event) follow_up.collect(follow_up.data, state_of(follow_up.event) == CL_COMPLETE);
+        if (follow_up.event) cl.ReleaseEvent(follow_up.event);
         if (pending->event != REFUSED) cl.ReleaseEvent(pending->event);
         free(pending);
     }
@@ -224,7 +224,7 @@ void ocl_record_stop(struct opencl_stop *stop, bool ask_driver) {
 void ocl_look_for_late_error(const char *call, int result) {
     bool may_be_late = result == CL_OUT_OF_RESOURCES || result == CL_INVALID_COMMAND_QUEUE ||
                        result == CL_NV_ILLEGAL_ACCESS || result == CL_FAILED_EVENT_IN_WAIT_LIST || !*call;
-    if (!may_be_late || !first || has_late_error || failed_on_purpose) return;
+    if (!may_be_late || !first || has_late_error || ocl_failed_on_purpose) return;
     struct opencl_stop stop = {.kind = LATE_ERROR, .result = result};
     struct site site = python_site();
     SET_SITE(&stop, site);
@@ -234,35 +234,4 @@ void ocl_look_for_late_error(const char *call, int result) {
     ocl_record_stop(&stop, true);
 }
 
-uint64_t ocl_on_wait(struct call *call) {
-    int result = FORWARD(0).result;
-    if (!result) ocl_sweep(true);
-    return result;
-}
-
-/* Our events must not keep the program's queues and contexts alive. This may be a callback, which must not wait. */
-uint64_t ocl_on_release_queue(struct call *call) {
-    ocl_sweep(false);
-    return forward(call);
-}
-
-uint64_t ocl_on_release_context(struct call *call) {
-    ocl_sweep(false);
-    ocl_guard_context_released(ARG(handle, 0));
-    return forward(call);
-}
-
-bool ocl_may_deadlock(void) { return open_user_events > 0; }
-
-uint64_t ocl_on_create_user_event(struct call *call) {
-    uint64_t event = FORWARD(0).returned;
-    if (event) open_user_events++;
-    return event;
-}
-
-uint64_t ocl_on_set_user_event(struct call *call) {
-    if (ARG(int, 1) < 0) failed_on_purpose = true;
-    int result = FORWARD(0).result;
-    if (!result) open_user_events--;
-    return result;
-}
+bool ocl_may_deadlock(void) { return ocl_open_user_events > 0; }

@@ -1,6 +1,7 @@
 /* Launches that are not known to have finished, and the records of whatever stops them. */
 #pragma once
 
+#include "opencl/state/devices.h"
 #include "opencl/state/kernels.h"
 
 /* A launch's `flags`, above its number of dimensions. Its `grid` is in work-items, and its `block` is all zero when
@@ -18,11 +19,17 @@ struct ocl_request {
     struct launch launch;
 };
 
+/* Work that a check has queued behind a launch. `collect` is called once its event has ended. */
+struct ocl_follow_up {
+    handle event; /* NULL if there is none */
+    void (*collect)(void *data, bool has_run);
+    void *data;
+};
+
 struct ocl_pending {
     struct ocl_pending *next;
     handle event; /* ours to release; NULL until the driver has answered */
-    handle checked; /* the event of the guard's check, or NULL */
-    struct ocl_guard_job *check;
+    struct ocl_follow_up follow_up;
     const char *name;
     struct launch launch;
 };
@@ -30,9 +37,9 @@ struct ocl_pending {
 /* Call it before the driver, which may run the kernel at once. NULL if too many are pending. */
 struct ocl_pending *ocl_add_pending(const struct ocl_request *request);
 /* `event` is NULL if the driver refused the launch. `pending` must not be used afterwards. */
-void ocl_launched(struct ocl_pending *pending, handle event, handle checked, struct ocl_guard_job *check);
+void ocl_launched(struct ocl_pending *pending, handle event, struct ocl_follow_up follow_up);
 
-/* Forgets the launches that have finished. `after_wait` also waits for their guards' checks. */
+/* Forgets the launches that have finished. `after_wait` also waits for their follow-ups. */
 void ocl_sweep(bool after_wait);
 
 /* The number of the oldest pending launch, or of the next launch. Call it locked. */
@@ -40,11 +47,14 @@ uint64_t ocl_oldest_pending(void);
 
 /* Whether the program holds a user event that it has yet to set. Waiting for its work could then deadlock. */
 bool ocl_may_deadlock(void);
+extern _Atomic int ocl_open_user_events;
+/* The program has failed a user event, and with it the launches that wait for it. */
+extern _Atomic bool ocl_failed_on_purpose;
 
 /* Goes up whenever a guard is broken or touched. */
 extern _Atomic unsigned ocl_faults_seen;
 
-/* Waits for every launch so far, and for its guards' check. False if that could deadlock, or if a launch failed. */
+/* Waits for every launch so far, and for its follow-up. False if that could deadlock, or if a launch failed. */
 bool ocl_wait_for_all(void);
 
 enum ocl_stop_kind { CRASH = 1, GUARD_PAGE, LATE_ERROR, HANG };
@@ -90,10 +100,5 @@ void ocl_store_stop(struct opencl_stop *stop, const struct launch **listed);
 /* After a failed call: records a stop if the failure is an earlier launch's. */
 void ocl_look_for_late_error(const char *call, int result);
 
-/* hang.c */
-void ocl_watch_for_hangs(void);
 /* The oldest launch that the device has been given and has not finished, or 0. */
 uint64_t ocl_oldest_busy(void);
-
-/* crashes.c: for a device that runs kernels in this process. */
-void ocl_watch_for_crashes(handle queue);

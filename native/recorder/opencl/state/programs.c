@@ -1,4 +1,5 @@
-/* Builds, with their sources, options and logs. */
+#include "opencl/state/programs.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -6,7 +7,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "opencl/hooks/hooks.h"
+#include "base/map.h"
+#include "opencl/state/devices.h"
 
 /* One row for each distinct source, options and result. */
 ROW(opencl_build,
@@ -23,8 +25,7 @@ ROW(opencl_build,
     SITE_FIELDS
 );
 
-enum { MOST_SOURCE_BYTES = 64 << 20, MOST_LOG_BYTES = 16 << 10, MOST_DEVICES = 64 };
-static const char NAMES_OPTION[] = " -cl-kernel-arg-info";
+enum { MOST_SOURCE_BYTES = 64 << 20, MOST_LOG_BYTES = 16 << 10 };
 
 static struct table builds = TABLE("opencl-builds", opencl_build, 16384);
 static struct map builds_by_key, builds_by_program, stored_sources;
@@ -49,7 +50,7 @@ static bool write_file(const char *name, const void *data, size_t size) {
     return done == size;
 }
 
-static uint64_t store_source(const char *source) {
+uint64_t ocl_store_source(const char *source) {
     static size_t stored_bytes;
     size_t size = strlen(source);
     uint64_t hash = hash_bytes(0, source, size) | 1;
@@ -63,20 +64,7 @@ static uint64_t store_source(const char *source) {
     return hash;
 }
 
-struct build {
-    handle program, devices[MOST_DEVICES + 1];
-    const char *options;
-    uint64_t source;
-    bool asked_for_names;
-};
-
-static void find_devices(struct build *build, uint32_t count, const handle *chosen) {
-    if (count && chosen) memcpy(build->devices, chosen, (count < MOST_DEVICES ? count : MOST_DEVICES) * sizeof(handle));
-    else if (build->program)
-        cl.GetProgramInfo(build->program, CL_PROGRAM_DEVICES, MOST_DEVICES * sizeof(handle), build->devices, NULL);
-}
-
-static void record(const struct call *call, const struct build *build, int result) {
+void ocl_record_build(const struct call *call, const struct ocl_build *build, int result) {
     char *log = NULL, folder[PATH_MAX];
     handle device = build->devices[0];
     for (const handle *at = build->devices; build->program && *at && !log; at++) {
@@ -110,55 +98,10 @@ static void record(const struct call *call, const struct build *build, int resul
     free(log);
 }
 
-static bool all_know_names(const handle *devices) {
-    for (; *devices; devices++) {
-        char version[256] = "";
-        if (!QUERY(cl.GetDeviceInfo, version, *devices, CL_DEVICE_VERSION) || strcmp(version, "OpenCL 1.2") < 0)
-            return false;
-    }
-    return true;
-}
-
-/* Also clCompileProgram, whose first four arguments are the same. */
-uint64_t ocl_on_build(struct call *call) {
-    struct build build = {ARG(handle, 0), .options = ARG(const char *, 3) ?: ""};
-    find_devices(&build, ARG(uint32_t, 1), ARG(const handle *, 2));
-    for (const handle *device = build.devices; *device; device++) ocl_device(*device);
-    size_t size = 0;
-    char *source = build.program ? QUERY_ALL(cl.GetProgramInfo, size, build.program, CL_PROGRAM_SOURCE) : NULL,
-         *options = NULL;
-    if (source && *source) build.source = store_source(source);
-    free(source);
-    /* NVIDIA's driver cannot link objects that were compiled with the option. */
-    bool is_whole = !strcmp(call->binding->name, "clBuildProgram");
-    build.asked_for_names = is_whole && build.source && !strstr(build.options, NAMES_OPTION + 1) &&
-                            all_know_names(build.devices) && asprintf(&options, "%s%s", build.options, NAMES_OPTION) > 0;
-    if (build.asked_for_names) call->words[3] = (uintptr_t)options;
-    int result = forward(call);
-    if (build.asked_for_names) free(options);
-    record(call, &build, result);
-    return result;
-}
-
-uint64_t ocl_on_link(struct call *call) {
-    struct ocl_result answer = ocl_try(call);
-    struct build build = {(handle)answer.returned, .options = ARG(const char *, 3) ?: ""};
-    find_devices(&build, ARG(uint32_t, 1), ARG(const handle *, 2));
-    record(call, &build, answer.result);
-    return answer.returned;
-}
-
-/* The program reads back the options that it gave. */
-uint64_t ocl_on_build_info(struct call *call) {
-    if (ARG(uint32_t, 2) != CL_PROGRAM_BUILD_OPTIONS) return forward(call);
+const char *ocl_options_as_given(handle program) {
     recorder_lock();
-    struct opencl_build *row = map_get(&builds_by_program, call->words[0]);
+    struct opencl_build *row = map_get(&builds_by_program, (uintptr_t)program);
     const char *given = row && row->asked_for_names ? text_of(row->options) : NULL;
     recorder_unlock();
-    size_t size = 0;
-    char *options =
-        given ? QUERY_ALL(cl.GetProgramBuildInfo, size, ARG(handle, 0), ARG(handle, 1), CL_PROGRAM_BUILD_OPTIONS) : NULL;
-    bool is_ours = options && strstr(options, NAMES_OPTION + 1);
-    free(options);
-    return is_ours ? (uint64_t)ocl_answer_info(call, 3, given, strlen(given) + 1) : forward(call);
+    return given;
 }

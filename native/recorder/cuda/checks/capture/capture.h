@@ -2,76 +2,10 @@
  * this code runs. Call everything unlocked. platforms/cuda/replay/packing.py reads the files that it writes. */
 #pragma once
 
-#include <pthread.h>
 #include <stdio.h>
 
 #include "record/capture.h"
 #include "cuda/checks/guard/guard.h"
-
-enum { COOPERATIVE_ATTRIBUTE = 2, CLUSTER_ATTRIBUTE = 4 };
-
-struct copy_side {
-    size_t x, y, z, level;
-    int type;
-    device_pointer host, device;
-    handle array, reserved;
-    size_t pitch, height;
-};
-
-struct copy_3d {
-    struct copy_side from, to;
-    size_t width, height, depth;
-};
-
-struct fill_node {
-    device_pointer address;
-    size_t pitch;
-    uint32_t value, element_size;
-    size_t width, height;
-};
-
-struct host_node {
-    void (*function)(void *);
-    void *data;
-};
-
-#define CAPTURE_FUNCTIONS(each)                                                               \
-    each(cuCtxGetId, handle, uint64_t *)                                                      \
-    each(cuCtxGetLimit, size_t *, int)                                                        \
-    each(cuMemcpyAsync, device_pointer, device_pointer, size_t, handle)                       \
-    each(cuMemcpy3DAsync_v2, const struct copy_3d *, handle)                                  \
-    each(cuMemsetD2D8Async, device_pointer, size_t, unsigned char, size_t, size_t, handle)    \
-    each(cuMemsetD2D16Async, device_pointer, size_t, unsigned short, size_t, size_t, handle)  \
-    each(cuMemsetD2D32Async, device_pointer, size_t, unsigned, size_t, size_t, handle)        \
-    each(cuModuleGetGlobal_v2, device_pointer *, size_t *, handle, const char *)              \
-    each(cuFuncGetModule, handle *, handle)                                                   \
-    each(cuKernelGetLibrary, handle *, handle)                                                \
-    each(cuGraphClone, handle *, handle)                                                      \
-    each(cuGraphDestroy, handle)                                                              \
-    each(cuGraphNodeFindInClone, handle *, handle, handle)                                    \
-    each(cuGraphGetEdges, handle, handle *, handle *, size_t *)                               \
-    each(cuGraphGetEdges_v2, handle, handle *, handle *, uint64_t *, size_t *)                \
-    each(cuGraphKernelNodeSetParams_v2, handle, const struct kernel_node *)                   \
-    each(cuGraphKernelNodeGetAttribute, handle, int, void *)                                  \
-    each(cuGraphMemcpyNodeGetParams, handle, struct copy_3d *)                                \
-    each(cuGraphMemsetNodeGetParams, handle, struct fill_node *)                              \
-    each(cuGraphHostNodeGetParams, handle, struct host_node *)                                \
-    each(cuGraphEventRecordNodeGetEvent, handle, handle *)                                    \
-    each(cuGraphEventWaitNodeGetEvent, handle, handle *)                                      \
-    each(cuLaunchHostFunc, handle, void (*)(void *), void *)
-
-/* hooks.c */
-struct capture_driver {
-#define DECLARE(name, ...) int (*name)(__VA_ARGS__);
-    CAPTURE_FUNCTIONS(DECLARE)
-#undef DECLARE
-};
-const struct capture_driver *more_driver(void);
-/* Runs the handler that this call would have had. */
-int as_usual(struct call *call);
-/* Launches through every hook, as if the program had. */
-int launch_as_program(const struct launch_config *config, const struct kernel_node *node);
-extern _Atomic bool program_has_textures, program_has_surfaces;
 
 /* images.c: lives as long as its module. */
 struct image {
@@ -82,6 +16,7 @@ struct image {
     bool globals_unknown;
     bool is_copy;
 };
+extern pthread_mutex_t capture_mutex;
 handler around_load, around_load_file, around_derive, around_get_function, around_unload;
 /* Also gives the function, and its module, as the current context has loaded them. */
 struct image *image_of(const struct launch *launch, handle function, handle *loaded, handle *module);
@@ -132,12 +67,18 @@ int read_device(void *to, device_pointer from, size_t size, handle stream);
 bool read_region(struct region *region, device_pointer from, handle stream);
 
 /* saving.c */
+extern _Atomic bool program_has_textures, program_has_surfaces;
 void save_snapshot(struct snapshot *snapshot, enum capture_state state);
 
 /* launches.c */
-extern pthread_mutex_t capture_mutex;
 extern THREAD_LOCAL bool unrolling_graph;
 handler around_launch, around_cooperative_launch, around_configured_launch;
+
+/* running.c */
+int launch_and_keep(const struct pending *pending);
+int launch_alone(const struct pending *pending);
+/* Saves the launch that is running. */
+void capture_aborting(void);
 /* Makes the launch and waits for it. `*ending` is the wait's result. */
 int launch_and_wait(const struct pending *pending, int *ending);
 

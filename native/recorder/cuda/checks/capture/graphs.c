@@ -1,7 +1,6 @@
 /* A launch inside a graph has no call of its own to wrap. So when a graph holds a wanted kernel, its nodes are run
  * one by one on the launching stream, in an order that its edges allow, from a private copy of the graph. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"
@@ -30,12 +29,12 @@ static int by_value(const void *one, const void *other) {
 
 /* Each edge as places in `nodes`, which is sorted. They come sorted by where they start. */
 static struct edge *edges_of(handle graph, const handle *nodes, size_t node_count, size_t *count) {
-    bool has_data = more_driver()->cuGraphGetEdges_v2(graph, NULL, NULL, NULL, count) == CUDA_OK;
-    if (!has_data && more_driver()->cuGraphGetEdges(graph, NULL, NULL, count)) return NULL;
+    bool has_data = driver()->cuGraphGetEdges_v2(graph, NULL, NULL, NULL, count) == CUDA_OK;
+    if (!has_data && driver()->cuGraphGetEdges(graph, NULL, NULL, count)) return NULL;
     handle *from = calloc(3 * *count + 1, sizeof *from), *to = from + *count;
     struct edge *edges = from ? calloc(*count + 1, sizeof *edges) : NULL;
-    if (edges && *count && (has_data ? more_driver()->cuGraphGetEdges_v2(graph, from, to, (uint64_t *)(to + *count), count)
-                                     : more_driver()->cuGraphGetEdges(graph, from, to, count)))
+    if (edges && *count && (has_data ? driver()->cuGraphGetEdges_v2(graph, from, to, (uint64_t *)(to + *count), count)
+                                     : driver()->cuGraphGetEdges(graph, from, to, count)))
         free(edges), edges = NULL;
     for (size_t i = 0; edges && i < *count; i++) {
         edges[i].from = (const handle *)bsearch(&from[i], nodes, node_count, sizeof *nodes, by_value) - nodes;
@@ -51,9 +50,7 @@ static void add_graph(struct plan *plan, handle graph);
 static void describe_step(struct step *step) {
     struct kernel_node node = {0};
     if (driver()->cuGraphKernelNodeGetParams_v2(step->node, &node)) return;
-    struct request request = {node.function ? node.function : node.kernel, .parameters = node.parameters, .extra = node.extra};
-    memcpy(request.grid, node.grid, sizeof request.grid);
-    memcpy(request.block, node.block, sizeof request.block);
+    struct request request = request_of_node(&node);
     describe_launch(&step->launch, &request);
     step->launch.graph = true, step->launch.file = step->launch.line = 0; /* that line only instantiated it */
 }
@@ -63,7 +60,7 @@ static void add_node(struct plan *plan, handle node) {
     handle child;
     driver()->cuGraphNodeGetType(node, &step.type);
     if (step.type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(node, &child)) return add_graph(plan, child);
-    if (step.type == KERNEL_NODE && is_guard_node(node)) return;
+    if (step.type == KERNEL_NODE && is_node_of_a_check(node)) return;
     if (step.type == KERNEL_NODE) describe_step(&step);
     if (step.type < 0 || step.type > RECORD_NODE) plan->why_not = "its graph allocates memory or has conditions";
     if (!(plan->count & (plan->count - 1))) { /* doubles at each power of two */
@@ -110,27 +107,27 @@ static void replace_plan(handle executable, struct plan *plan) {
     struct plan *old = map_remove(&plans_by_handle, (uintptr_t)executable);
     if (plan) map_put(&plans_by_handle, (uintptr_t)executable, plan);
     recorder_unlock();
-    if (old && old->copy) more_driver()->cuGraphDestroy(old->copy);
+    if (old && old->copy) driver()->cuGraphDestroy(old->copy);
     if (old) free(old->steps);
     free(old);
 }
 
 static void make_plan(handle executable, handle graph) {
     struct plan *plan = calloc(1, sizeof *plan);
-    if (plan && more_driver()->cuGraphClone(&plan->copy, graph)) plan->copy = NULL;
+    if (plan && driver()->cuGraphClone(&plan->copy, graph)) plan->copy = NULL;
     if (plan) add_graph(plan, plan->copy ? plan->copy : graph);
     if (plan && !plan->copy && !plan->why_not) plan->why_not = "its graph could not be copied";
     replace_plan(executable, plan);
 }
 
 uint64_t around_instantiate(struct call *call) {
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     if (!result) make_plan(*ARG(handle *, 0), ARG(handle, 1));
     return result;
 }
 
 uint64_t around_graph_update(struct call *call) {
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     if (!result) make_plan(ARG(handle, 0), ARG(handle, 1));
     return result;
 }
@@ -138,16 +135,16 @@ uint64_t around_graph_update(struct call *call) {
 uint64_t around_other_update(struct call *call) {
     struct plan *plan = plan_of(ARG(handle, 0));
     if (plan) plan->why_not = "its graph was changed after it was instantiated";
-    return as_usual(call);
+    return call_wrapped(call);
 }
 
 uint64_t around_node_update(struct call *call) {
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     struct plan *plan = result ? NULL : plan_of(ARG(handle, 0));
     handle node;
     if (!plan || plan->why_not) return result;
-    if (more_driver()->cuGraphNodeFindInClone(&node, ARG(handle, 1), plan->copy) ||
-        more_driver()->cuGraphKernelNodeSetParams_v2(node, ARG(const struct kernel_node *, 2)))
+    if (driver()->cuGraphNodeFindInClone(&node, ARG(handle, 1), plan->copy) ||
+        driver()->cuGraphKernelNodeSetParams_v2(node, ARG(const struct kernel_node *, 2)))
         plan->why_not = "its graph was changed after it was instantiated";
     for (size_t i = 0; !plan->why_not && i < plan->count; i++)
         if (plan->steps[i].node == node) describe_step(&plan->steps[i]);
@@ -156,7 +153,7 @@ uint64_t around_node_update(struct call *call) {
 
 uint64_t around_graph_destroy(struct call *call) {
     replace_plan(ARG(handle, 0), NULL);
-    return as_usual(call);
+    return call_wrapped(call);
 }
 
 static bool is_wanted(struct plan *plan) {
@@ -184,8 +181,8 @@ static void note_steps(struct plan *plan, handle stream) {
 uint64_t around_graph_launch(struct call *call) {
     handle stream = stream_of(call, ARG(handle, 1));
     struct plan *plan = is_capturing(stream) ? NULL : plan_of(ARG(handle, 0));
-    if (!plan) return as_usual(call);
-    if (!is_wanted(plan)) return note_steps(plan, stream), as_usual(call);
+    if (!plan) return call_wrapped(call);
+    if (!is_wanted(plan)) return note_steps(plan, stream), call_wrapped(call);
     int result = CUDA_OK;
     unrolling_graph = true;
     for (size_t i = 0; !result && i < plan->count; i++) result = run_node(plan->steps[i].node, plan->steps[i].type, stream);

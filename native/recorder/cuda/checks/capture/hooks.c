@@ -1,21 +1,16 @@
 /* Which driver functions are wrapped while capturing. */
-#include <dlfcn.h>
 #include <string.h>
 
 #include "cuda/checks/capture/capture.h"
 
-enum { SLOT_SHIFT = 16 }; /* a binding's variant holds its place in `usual_handlers` above this bit */
-
-_Atomic bool program_has_textures, program_has_surfaces;
-
 static uint64_t around_texture(struct call *call) {
     program_has_textures = true;
-    return as_usual(call);
+    return call_wrapped(call);
 }
 
 static uint64_t around_surface(struct call *call) {
     program_has_surfaces = true;
-    return as_usual(call);
+    return call_wrapped(call);
 }
 
 /* The first row whose name starts a function's name applies, so longer names come first. */
@@ -67,49 +62,10 @@ static const struct {
     {"cuMemsetD", around_fill},
 };
 
-/* One row stands for several functions, whose usual handlers may differ. */
-static handler *usual_handlers[64];
-
-void capture_choose(struct binding *binding) {
-    if (!capture_mode || !binding->handler) return;
-    size_t row = 0, slot = 0;
+static void choose(struct binding *binding) {
+    size_t row = 0;
     while (row < COUNT(wrappers) && strncmp(binding->name, wrappers[row].start, strlen(wrappers[row].start))) row++;
-    if (row == COUNT(wrappers) || !wrappers[row].wrapper) return;
-    recorder_lock();
-    while (slot < COUNT(usual_handlers) && usual_handlers[slot] && usual_handlers[slot] != binding->handler) slot++;
-    if (slot < COUNT(usual_handlers)) {
-        usual_handlers[slot] = binding->handler;
-        binding->variant |= slot << SLOT_SHIFT;
-        binding->handler = wrappers[row].wrapper;
-    }
-    recorder_unlock();
+    if (binding->handler && row < COUNT(wrappers) && wrappers[row].wrapper) wrap(binding, wrappers[row].wrapper);
 }
 
-int as_usual(struct call *call) { return usual_handlers[call->binding->variant >> SLOT_SHIFT](call); }
-
-static struct capture_driver functions;
-static struct binding our_launch = {.handler = on_configured_launch, .name = "cuLaunchKernelEx"};
-
-static int not_supported(void) { return 801; }
-
-static void resolve_all(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), *found;
-#define RESOLVE(name, ...) functions.name = library && (found = lookup_in(library, #name)) ? found : (void *)not_supported;
-    CAPTURE_FUNCTIONS(RESOLVE)
-    dlerror();
-    our_launch.real = (void *)driver()->cuLaunchKernelEx;
-    capture_choose(&our_launch);
-}
-
-const struct capture_driver *more_driver(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, resolve_all);
-    return &functions;
-}
-
-int launch_as_program(const struct launch_config *config, const struct kernel_node *node) {
-    more_driver();
-    handle function = node->function ? node->function : node->kernel;
-    struct call call = {&our_launch, {(uintptr_t)config, (uintptr_t)function, (uintptr_t)node->parameters, (uintptr_t)node->extra}};
-    return our_launch.handler(&call);
-}
+const struct check capture_check = {.enabled = capture_enabled, .choose = choose, .before_abort = capture_aborting};

@@ -9,12 +9,14 @@
 #include "cuda/checks/capture/capture.h"
 #include "cuda/driver/images.h"
 
+pthread_mutex_t capture_mutex = PTHREAD_MUTEX_INITIALIZER;
+
 /* An unloaded image stays in these, with no bytes, until its handles are used again. */
 static struct map images_by_handle, images_by_name;
 
 static int keep(struct call *call, const void *bytes, size_t size, bool is_copy) {
     struct image *image = bytes ? malloc(sizeof *image) : NULL;
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     if (result || !image) {
         if (is_copy) free((void *)bytes);
         free(image);
@@ -31,7 +33,7 @@ static int keep(struct call *call, const void *bytes, size_t size, bool is_copy)
 /* A fat binary that nvcc put in a loaded object lasts as long as its kernels. Any other image may be freed. */
 uint64_t around_load(struct call *call) {
     const void *given = ARG(const void *, 1);
-    if (!given) return as_usual(call);
+    if (!given) return call_wrapped(call);
     size_t size;
     const void *bytes = image_bytes(given, &size);
     if (bytes != given && *object_holding(bytes)) return keep(call, bytes, size, false);
@@ -49,7 +51,7 @@ uint64_t around_load_file(struct call *call) {
 }
 
 static int derive(struct call *call, const char *name) {
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     if (result) return result;
     recorder_lock();
     struct image *image = map_get(&images_by_handle, call->words[1]);
@@ -72,7 +74,7 @@ uint64_t around_unload(struct call *call) {
     if (image) image->bytes = NULL;
     recorder_unlock();
     pthread_mutex_unlock(&capture_mutex);
-    return as_usual(call);
+    return call_wrapped(call);
 }
 
 struct image *image_of(const struct launch *launch, handle function, handle *loaded, handle *module) {
@@ -80,10 +82,10 @@ struct image *image_of(const struct launch *launch, handle function, handle *loa
     handle library = NULL;
     *loaded = function;
     if (driver()->cuKernelGetName(&name, function) == CUDA_OK) {
-        more_driver()->cuKernelGetLibrary(&library, function);
+        driver()->cuKernelGetLibrary(&library, function);
         driver()->cuKernelGetFunction(loaded, function);
     }
-    if (more_driver()->cuFuncGetModule(module, *loaded)) *module = NULL;
+    if (driver()->cuFuncGetModule(module, *loaded)) *module = NULL;
 
     const handle handles[] = {function, library, *module};
     struct image *image = NULL;

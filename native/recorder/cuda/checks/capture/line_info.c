@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/hooks/hooks.h"
+#include "intercept/intercept.h"
 
 /* NVIDIA's libraries compile kernels of their own, and cuDNN cannot build its plans if the options change. */
 static bool is_for_a_library(void) {
@@ -47,9 +47,9 @@ EXPORT int nvrtcCompileProgram(void *program, int count, const char *const *opti
     void *caller = dlopen(object_holding(__builtin_return_address(0)), RTLD_LAZY | RTLD_NOLOAD);
     struct binding binding = {.real = caller ? lookup_in(caller, __func__) : NULL, .name = "nvrtcCompileProgram"};
     if (caller) dlclose(caller);
-    if (!binding.real || object_holding(binding.real) == object_holding(&nvrtc)) binding.real = find_real(__func__);
+    if (!binding.real || is_in_recorder(binding.real)) binding.real = find_real(__func__);
     if (!binding.real) return INTERNAL_ERROR;
     choose(&binding);
-    struct call call = {&binding, {(uintptr_t)program, count, (uintptr_t)options}};
+    struct call call = {&binding, {(uintptr_t)program, count, (uintptr_t)options}, 0};
     return binding.handler ? binding.handler(&call) : forward(&call);
 }

@@ -35,7 +35,7 @@ static size_t rounded(size_t size) { return (size + 255) / 256 * 256; }
 
 static bool prepare(const struct snapshot *snapshot) {
     uint64_t context = 0;
-    more_driver()->cuCtxGetId(NULL, &context);
+    driver()->cuCtxGetId(NULL, &context);
     if (context != device.context || !device.scratch) {
         handle module;
         device = (typeof(device)){.context = context};
@@ -53,7 +53,7 @@ static bool prepare(const struct snapshot *snapshot) {
 static bool may_differ(device_pointer one, device_pointer other, uint64_t size, handle stream) {
     uint32_t flag = 1;
     struct launch_config config = {{size < 4096 * 256 ? (size + 255) / 256 : 4096, 1, 1}, {256, 1, 1}, .stream = stream};
-    return !device.differ || more_driver()->cuMemsetD2D32Async(device.scratch, 4, 0, 1, 1, stream) ||
+    return !device.differ || driver()->cuMemsetD2D32Async(device.scratch, 4, 0, 1, 1, stream) ||
            driver()->cuLaunchKernelEx(&config, device.differ, (void *[]){&one, &other, &size, &device.scratch}, NULL) ||
            read_device(&flag, device.scratch, sizeof flag, stream) || flag;
 }
@@ -65,7 +65,7 @@ static bool may_differ(device_pointer one, device_pointer other, uint64_t size, 
              region < end && (first = before + rounded(region->where.size)); before += 2 * rounded(region++->where.size))
 
 static int copy(device_pointer to, device_pointer from, const struct region *region, handle stream) {
-    return more_driver()->cuMemcpyAsync(to, from, region->where.size, stream);
+    return driver()->cuMemcpyAsync(to, from, region->where.size, stream);
 }
 
 /* Only what the launch changed is put back: the rest may be read-only, or the host's to write. */
@@ -141,7 +141,7 @@ static const char *why_not_repeatable(const struct snapshot *snapshot) {
 
 int launch_and_repeat(const struct pending *pending) {
     enum known known = know(pending, 0);
-    if (known == ALWAYS_VARIES || driver()->cuCtxSynchronize()) return as_usual(pending->call);
+    if (known == ALWAYS_VARIES || driver()->cuCtxSynchronize()) return call_wrapped(pending->call);
     /* Looking for pointers inside buffers means copying them to the host, so a kernel that had none is trusted. */
     struct snapshot *snapshot = take_snapshot(pending, known != DIRECT);
     const char *why_not = snapshot ? why_not_repeatable(snapshot) : NULL;

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 #include "cuda/checks/capture/capture.h"
-#include "base/settings.h"
+
+_Atomic bool program_has_textures, program_has_surfaces;
 
 static const char *truth(bool value) { return value ? "true" : "false"; }
 

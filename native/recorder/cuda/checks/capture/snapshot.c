@@ -5,7 +5,6 @@
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"
-#include "base/settings.h"
 
 enum { MOST_REGIONS = 4096 };
 
@@ -153,7 +152,7 @@ static void follow_contents(size_t index) {
 }
 
 int read_device(void *to, device_pointer from, size_t size, handle stream) {
-    int result = more_driver()->cuMemcpyAsync((uintptr_t)to, from, size, stream);
+    int result = driver()->cuMemcpyAsync((uintptr_t)to, from, size, stream);
     return result ? result : driver()->cuStreamSynchronize(stream);
 }
 
@@ -172,7 +171,7 @@ static bool include_code(const struct pending *pending) {
     list_globals(snapshot.image, pending->launch.device);
     for (char **name = snapshot.image->globals; module && name && *name; name++) {
         struct allocation where = {0};
-        if (!more_driver()->cuModuleGetGlobal_v2(&where.address, &where.size, module, *name)) include(where, true, *name);
+        if (!driver()->cuModuleGetGlobal_v2(&where.address, &where.size, module, *name)) include(where, true, *name);
     }
     return true;
 }
@@ -186,7 +185,7 @@ struct snapshot *take_snapshot(const struct pending *pending, bool read) {
     snapshot = (struct snapshot){pending, .regions = regions};
     has_too_many = false;
     if (!include_code(pending)) return refused(pending, "its code was loaded by a route that is not recorded");
-    more_driver()->cuCtxGetLimit(&snapshot.stack_bytes, 0);
+    driver()->cuCtxGetLimit(&snapshot.stack_bytes, 0);
     list_allocations();
     follow_parameters(pending);
     for (size_t next = 0;;) {

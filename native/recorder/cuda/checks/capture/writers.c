@@ -71,16 +71,16 @@ void note_copied_3d(const char *call, const struct copy_3d *copy) {
 }
 
 /* A launch that is run twice puts memory back, which must not undo another thread's copy. */
-static int write_as_usual(struct call *call) {
-    if (capture_mode != CAPTURE_REPEAT) return as_usual(call);
+static int write_in_turn(struct call *call) {
+    if (capture_mode != CAPTURE_REPEAT) return call_wrapped(call);
     pthread_mutex_lock(&capture_mutex);
-    int result = as_usual(call);
+    int result = call_wrapped(call);
     pthread_mutex_unlock(&capture_mutex);
     return result;
 }
 
 static int write_and_note(struct call *call, uint64_t size, int stream_argument) {
-    int result = write_as_usual(call);
+    int result = write_in_turn(call);
     const char *name = call->binding->name;
     uint64_t stream = strstr(name, "Async") ? stream_key(stream_of(call, ARG(handle, stream_argument))) : UNKNOWN_STREAM;
     if (!result) note_copied_on(stream, name, call->words[0], size);
@@ -112,7 +112,7 @@ uint64_t around_copy_2d(struct call *call) {
         } from, to;
         size_t width, height;
     } *copy = ARG(void *, 0);
-    int result = write_as_usual(call);
+    int result = write_in_turn(call);
     if (!result)
         note_copied_3d(call->binding->name, &(struct copy_3d){
             .to = {copy->to.x, copy->to.y, .type = copy->to.type, .device = copy->to.device, .pitch = copy->to.pitch},
@@ -121,7 +121,7 @@ uint64_t around_copy_2d(struct call *call) {
 }
 
 uint64_t around_copy_3d(struct call *call) {
-    int result = write_as_usual(call);
+    int result = write_in_turn(call);
     if (!result) note_copied_3d(call->binding->name, ARG(const struct copy_3d *, 0));
     return result;
 }

@@ -13,15 +13,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "cuda/checks/guard/guard.h"
 #include "process/overwrites.h"
 
 enum { SECONDS_TO_DUMP = 120, POLLS_A_SECOND = 200 };
@@ -38,7 +35,7 @@ static struct dump {
     Elf64_Shdr first_section;
 } dump;
 
-bool dump_has_begun(void) { return begun; }
+bool context_is_lost(void) { return has_seen_kernel_fault() || begun; }
 bool dump_is_under_way(void) { return begun && !ended; }
 void note_dump_ended(void) { ended = begun; }
 bool profiler_is_attached(void) { return profiled; }
@@ -62,7 +59,7 @@ static void note_dump_begun(void) {
     struct ending *row = table_add(&endings);
     if (row) *row = (struct ending){now(), profiled};
     recorder_unlock();
-    collect_overruns();
+    EACH_CHECK(collect) check->collect();
     keep_memory_map();
 }
 
@@ -140,12 +137,8 @@ void dump_running_kernels(void) {
 }
 
 bool finishes_within(int seconds, void *(*work)(void *), void *argument) {
-    sigset_t all, before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, work, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = start_thread(&thread, work, argument);
     for (int polls = 0; started && polls < (seconds + (dump_is_under_way() ? SECONDS_TO_DUMP : 0)) * POLLS_A_SECOND; polls++) {
         uint64_t until = now() + 1000000000 / POLLS_A_SECOND;
         if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000})) return true;

@@ -1,13 +1,13 @@
 /* The driver's GPU core dumps, which platforms/cuda/arming.py turns on. */
 #pragma once
 
-#include "base/recorder.h"
+#include "cuda/checks/check.h"
 
 /* Whether the driver's variables still send dumps through us. The program may have set its own. */
 bool dumps_are_ours(void);
 
-/* Whether the driver has started to dump, as it does for a kernel fault or on request. It stays true. */
-bool dump_has_begun(void);
+/* Whether a kernel is known to have faulted, or the driver has started to dump. Nothing more finishes after that. */
+bool context_is_lost(void);
 bool dump_is_under_way(void);
 /* The driver reports a fault only once it is done with the dump, whether or not it wrote one. */
 void note_dump_ended(void);

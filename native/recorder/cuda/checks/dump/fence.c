@@ -3,13 +3,11 @@
  * With dumps on, the driver notices such a fault only at the next launch, or half a second later, and until then
  * waits and copies succeed. So a wait for the device's latest launch also waits for an empty kernel behind it: the
  * fence. Only the latest launch is fenced, in its own stream, so a fence never waits for room that a later kernel holds. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "cuda/checks/dump/dumps.h"
-#include "cuda/hooks/hooks.h"
 
 enum { MOST_DEVICES = 64, SECONDS_AT_EXIT = 5, NON_BLOCKING = 1 };
 
@@ -48,19 +46,24 @@ static void fence_at_exit(void) {
 /* Later than the runtime's own handler, so ours runs while the contexts still exist. */
 static void register_for_exit(void) { owner = getpid(), atexit(fence_at_exit); }
 
-void load_fence(int device) {
+/* Before a context's first launch: loading a module later could wait for a running kernel. */
+static __attribute__((noinline)) void load_fence(int device) {
     static const char code[] = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry firstfault_fence() { ret; }\n";
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (device < 0 || device >= MOST_DEVICES || fences[device].context || capture_may_be_open()) return;
     handle current = NULL, none = NULL, module, kernel;
     if (driver()->cuCtxGetCurrent(&current) || !atomic_compare_exchange_strong(&fences[device].context, &none, current)) return;
     if (!dumps_are_ours() || driver()->cuModuleLoadData(&module, code) || driver()->cuModuleGetFunction(&kernel, module, "firstfault_fence"))
         return;
     fences[device].kernel = kernel;
-    pthread_once(&once, register_for_exit);
+    ONCE(register_for_exit);
 }
 
-void note_launch_to_fence(const struct launch *launch, handle stream) {
+static void load_then_launch(struct launch_context *context) {
+    int device = context->launch->device;
+    if (device >= 0 && device < MOST_DEVICES && !fences[device].context && !capture_may_be_open()) load_fence(device);
+    continue_launch(context);
+}
+
+static void note_launch_to_fence(const struct launch *launch, handle stream) {
     if (launch->device < 0 || launch->device >= MOST_DEVICES) return;
     struct fence *fence = &fences[launch->device];
     atomic_store_explicit(&fence->stream, stream, memory_order_relaxed);
@@ -77,12 +80,13 @@ static struct fence *needed_fence(void) {
     return !driver()->cuCtxGetCurrent(&current) && current == fences[device].context ? &fences[device] : NULL;
 }
 
-void fence_before_wait(handle stream) {
+/* Saves a second wait, where the stream is known beforehand. */
+static void fence_before_wait(handle stream) {
     struct fence *fence = needed_fence();
     if (fence && fence->stream_key == stream_key(stream)) send(fence, stream);
 }
 
-int fence_after_wait(bool of_context) {
+static int fence_after_wait(bool of_context) {
     struct fence *fence = needed_fence();
     /* Another thread's stream may be destroyed or captured at any moment. */
     bool is_own = fence && fence->thread == thread_id();
@@ -94,7 +98,7 @@ int fence_after_wait(bool of_context) {
     return is_kernel_fault(result) ? result : CUDA_OK;
 }
 
-void fence_stream_destroyed(handle stream) {
+static void fence_stream_destroyed(handle stream) {
     for (struct fence *fence = fences; owner && fence < fences + MOST_DEVICES; fence++)
         if (fence->stream == stream) {
             fence->stream = NULL;
@@ -102,7 +106,7 @@ void fence_stream_destroyed(handle stream) {
         }
 }
 
-void fence_context_ended(handle context, int device) {
+static void fence_context_ended(handle context, int device) {
     for (int at = 0; at < MOST_DEVICES; at++)
         if (context ? fences[at].context == context : at == device) {
             fences[at].kernel = NULL;
@@ -110,3 +114,13 @@ void fence_context_ended(handle context, int device) {
             fences[at].context = NULL;
         }
 }
+
+const struct check dump_check = {
+    .around_launch = load_then_launch,
+    .on_queued = note_launch_to_fence,
+    .before_wait = fence_before_wait,
+    .after_wait = fence_after_wait,
+    .on_stream_destroy = fence_stream_destroyed,
+    .after_context_end = fence_context_ended,
+    .on_fault = note_dump_ended,
+};

@@ -2,7 +2,7 @@
  * A freed one is filled like a zone and held for a while, so that its address is not given out again. */
 #include "cuda/checks/guard/state.h"
 
-enum { PADDING = 2 * DRIVER_ZONE, NO_TIMING = 2 };
+enum { PADDING = 2 * DRIVER_ZONE };
 enum { LARGEST_HELD = 64 << 20, MOST_BYTES_HELD = 256 << 20, MOST_HELD = 256 };
 
 static _Atomic bool a_pool_is_shared;
@@ -69,8 +69,8 @@ static int adopt(const struct call *call, enum kind kind, uint64_t size, handle 
     return CUDA_OK;
 }
 
-static uint64_t unpadded(struct call *call, handler *allocate, const char *what) {
-    int result = allocate(call);
+static uint64_t unpadded(struct call *call, const char *what) {
+    int result = call_wrapped(call);
     if (!result && call->words[1] && guards_are_usable()) report_unwatched(what);
     return result;
 }
@@ -78,25 +78,25 @@ static uint64_t unpadded(struct call *call, handler *allocate, const char *what)
 static const char no_room[] = "overruns of buffers that left no room for guards";
 
 uint64_t on_guarded_allocate(struct call *call) {
-    return allocate_more(call, 1, PADDING) ? (uint64_t)adopt(call, PLAIN, call->words[1], NULL) : unpadded(call, on_allocate, no_room);
+    return allocate_more(call, 1, PADDING) ? (uint64_t)adopt(call, PLAIN, call->words[1], NULL) : unpadded(call, no_room);
 }
 
 uint64_t on_guarded_pitched(struct call *call) {
     uint64_t width = call->words[2], height = call->words[3];
-    if (!width || !allocate_more(call, 3, PADDING / width + 1)) return unpadded(call, on_allocate_pitched, no_room);
+    if (!width || !allocate_more(call, 3, PADDING / width + 1)) return unpadded(call, no_room);
     return adopt(call, PLAIN, *ARG(size_t *, 1) * height, NULL);
 }
 
 uint64_t on_guarded_allocate_async(struct call *call) {
     bool from_pool = call->binding->name[sizeof "cuMemAlloc" - 1] == 'F';
     handle stream = stream_of(call, ARG(handle, 2 + from_pool));
-    if (is_capturing(stream)) return unpadded(call, on_allocate, "overruns of buffers that a graph allocates for itself");
-    if (a_pool_is_shared) return unpadded(call, on_allocate, "overruns of buffers from pools, since one can be shared with other processes");
-    if (!allocate_more(call, 1, PADDING)) return unpadded(call, on_allocate, no_room);
+    if (is_capturing(stream)) return unpadded(call, "overruns of buffers that a graph allocates for itself");
+    if (a_pool_is_shared) return unpadded(call, "overruns of buffers from pools, since one can be shared with other processes");
+    if (!allocate_more(call, 1, PADDING)) return unpadded(call, no_room);
     return adopt(call, STREAM_ORDERED, call->words[1], stream);
 }
 
-uint64_t on_managed_allocate(struct call *call) { return unpadded(call, on_allocate, "overruns of managed memory"); }
+uint64_t on_managed_allocate(struct call *call) { return unpadded(call, "overruns of managed memory"); }
 
 uint64_t on_create_pool(struct call *call) {
     const struct { int allocation_type, handle_types; } *properties = ARG(const void *, 1);
@@ -150,7 +150,7 @@ static int release(struct call *call, bool in_stream, handle stream, bool can_ho
     }
     unlock_context(context);
     collect_overruns();
-    return held ? CUDA_OK : in_stream ? on_free_async(call) : on_free(call);
+    return held ? CUDA_OK : call_wrapped(call);
 }
 
 uint64_t on_guarded_free(struct call *call) {

@@ -7,8 +7,19 @@
 #include "cuda/checks/guard/state.h"
 
 enum { FILLED_BY_A_BLOCK = 32768, MOST_BLOCKS = 8192, MOST_CHECKING_BLOCKS = 128, LONGEST_FILL = 1 << 30 };
+enum { START_OF_FREED = 16384 };
 
 static _Atomic int waiting_batches;
+
+void record_fills(struct stream_info *stream_info, handle stream) {
+    if (!stream_info->filled) OUTSIDE_CAPTURE driver()->cuEventCreate(&stream_info->filled, NO_TIMING);
+    if (stream_info->filled && !driver()->cuEventRecord(stream_info->filled, stream)) stream_info->recorded = stream_info->fills;
+}
+
+/* Only the default stream is sure to be there later, when another needs to wait. */
+static void fills_were_sent(struct stream_info *stream_info, handle stream) {
+    if (stream_info->key && stream_info->recorded < stream_info->fills) record_fills(stream_info, stream);
+}
 
 bool send_batch(struct context *context) {
     struct batch *batch = &context->batch;
@@ -101,4 +112,24 @@ void add_fills(struct context *context, const struct buffer *buffer, enum conten
     } else if (contents != UNTOUCHED) {
         add_fill(context, buffer->address, buffer->size, contents == POISON ? 0xFF : PATTERN);
     }
+}
+
+void add_zones(struct context *context, const struct buffer *buffer, uint32_t tag, enum phase phase, uint64_t launch) {
+    if (buffer->freed) {
+        uint32_t length = at_most(buffer->size, phase == SWEEP || tag & IS_ARGUMENT ? UINT32_MAX : START_OF_FREED);
+        return add_check(context, phase, launch, (struct range){buffer->address, length, tag});
+    }
+    add_check(context, phase, launch, (struct range){buffer->address + buffer->size, buffer->back, tag});
+    if (buffer->front && !buffer->front_lent_to)
+        add_check(context, phase, launch, (struct range){buffer->address - buffer->front, buffer->front, tag | IN_FRONT});
+}
+
+/* One that was allocated in a capture has its zones only while that graph runs. */
+bool can_check(const struct buffer *buffer, uint64_t capture) {
+    return buffer->back && !buffer->is_segment && (!buffer->capture || buffer->capture == capture) &&
+           !(buffer->freed && (buffer->kind == POOLED || capture));
+}
+
+void add_sweep(struct context *context, const struct buffer *buffer) {
+    if (can_check(buffer, 0)) add_zones(context, buffer, tag_of(buffer), SWEEP, launch_count());
 }

@@ -117,17 +117,3 @@ void mark_freed(struct context *context, struct buffer *buffer) {
     buffer->freed_site = python_site(), buffer->freed_after_launch = launch_count();
     set_alive(context, buffer, buffer->back);
 }
-
-bool guarded_buffer_holding(device_pointer address, struct allocation *found) {
-    struct context *context = lock_context_holding(address);
-    const struct buffer *buffer = context ? buffer_at(context, address) : NULL;
-    bool holds = buffer && !buffer->is_segment && !buffer->capture && address <= buffer->address + buffer->size;
-    if (holds) {
-        *found = (struct allocation){buffer->address, buffer->size, .after_launch = buffer->after_launch, .api = API_CUDA,
-                                     .device = context->device};
-        found->freed_after_launch = buffer->freed ? buffer->freed_after_launch + 1 : 0;
-        SET_SITE(found, buffer->site);
-    }
-    unlock_context(context);
-    return holds;
-}

@@ -6,6 +6,7 @@
 enum { NONE = -1 };
 
 /* Which word holds what. A copy whose size is not given here is only kept behind our fills. */
+/* clang-format off */
 static const struct form {
     const char *name;
     int to, from, count, element, stream;
@@ -23,6 +24,7 @@ static const struct form {
     {"cuMemcpy3D", .count = NONE, .stream = NONE},          {"cuMemcpy3DAsync", .count = NONE, .stream = 1},
     {"cuMemsetD2D8", .count = NONE, .stream = NONE},        {"cuMemsetD2D32Async", .count = NONE, .stream = 5},
 };
+/* clang-format on */
 
 static const struct form *form_of(const char *name) {
     for (size_t i = 0; i < COUNT(forms); i++)
@@ -62,7 +64,7 @@ static uint64_t on_copy(struct call *call) {
     if (size && ((form->to != NONE && !check_side(call, call->words[form->to], size, COPY_TO, stream)) ||
                  (form->from != NONE && !check_side(call, call->words[form->from], size, COPY_FROM, stream))))
         return CUDA_INVALID_VALUE;
-    return form->to == NONE && form->stream == NONE ? on_copy_to_host(call) : (uint64_t)FORWARD(0);
+    return form->to == NONE && form->stream == NONE ? call_wrapped(call) : (uint64_t)FORWARD(0);
 }
 
 handler *copy_hook(const char *name) { return form_of(name) ? on_copy : NULL; }

@@ -1,9 +1,8 @@
-/* The driver functions that behave differently under --guard. */
+/* The guard as a check, and the driver functions that behave differently under --guard. */
 #include <string.h>
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"
-#include "base/settings.h"
 
 /* PyTorch counts the devices before it allocates. */
 static uint64_t on_start(struct call *call) {
@@ -13,7 +12,7 @@ static uint64_t on_start(struct call *call) {
 
 static uint64_t on_unguarded_map(struct call *call) {
     report_unwatched("overruns of memory that the program maps itself, apart from PyTorch's tensors");
-    return on_map(call);
+    return call_wrapped(call);
 }
 
 static const struct {
@@ -44,25 +43,36 @@ static const struct {
     {"cuGraphNodeSetEnabled", on_executable_node_call},
 };
 
-/* Questions and settings, which neither queue work nor wait for it; and launches, which send the batch themselves. */
-static bool leaves_batch_waiting(const char *name) {
-    static const char *const parts[] = {"Get", "IsCapturing", "Occupancy", "SetAttribute", "TensorMap", "EventQuery",
-                                        "CaptureMode", "LaunchKernel", "LaunchCooperativeKernel"};
-    for (size_t i = 0; i < COUNT(parts); i++)
-        if (strstr(name, parts[i])) return true;
-    return false;
-}
-
 static handler *handler_for(const char *name) {
     bool starts = !strcmp(name, "cuDeviceGetCount") || !strcmp(name, "cuDevicePrimaryCtxRetain");
-    if (starts && (guard_enabled() || capture_mode)) return on_start;
+    if (starts) return on_start;
     if (!guard_enabled()) return NULL;
     for (size_t i = 0; i < COUNT(hooks); i++)
         if (!strcmp(hooks[i].name, name)) return hooks[i].handler;
     return copy_hook(name);
 }
 
-bool choose_guarded(struct binding *binding) {
-    if (guard_enabled() && !leaves_batch_waiting(binding->name)) binding->variant |= SETTLES_GUARDS;
-    return (binding->handler = handler_for(binding->name));
+static void choose(struct binding *binding) {
+    handler *wrapper = handler_for(binding->name);
+    if (wrapper) wrap(binding, wrapper);
 }
+
+/* Launches send the batch themselves. */
+static void flush_before_call(const struct call *call) {
+    if (call->binding->variant & MAY_QUEUE_OR_WAIT) flush_guards();
+}
+
+/* A capture pads nothing, but needs each tensor's own bounds. */
+static bool enabled(void) { return guard_enabled() || capture_enabled(); }
+
+const struct check guard_check = {
+    .enabled = enabled,
+    .choose = choose,
+    .around_launch = guard_launch,
+    .before_call = flush_before_call,
+    .on_unmap = guard_unmapped,
+    .before_context_end = guard_context_ending,
+    .after_context_end = guard_context_ended,
+    .owns_node = is_guard_node,
+    .collect = collect_overruns,
+};

@@ -64,7 +64,7 @@ uint64_t on_import(struct call *call) {
 #else
     uint8_t *shared = ARG(uint8_t *, 1); /* or as a pointer to the callee's own copy */
 #endif
-    if (!is_disguised(shared)) return on_open_shared(call);
+    if (!is_disguised(shared)) return call_wrapped(call);
     disguise(shared);
     int result = FORWARD(0);
     device_pointer *address = ARG(device_pointer *, 0), base;
@@ -85,7 +85,7 @@ uint64_t on_close_import(struct call *call) {
     size_t size;
     struct context *context = lock_context_holding(address);
     struct buffer *buffer = context ? buffer_in(&context->driver_buffers, address) : NULL;
-    if (!buffer || buffer->kind != IMPORTED) return unlock_context(context), on_free(call);
+    if (!buffer || buffer->kind != IMPORTED) return unlock_context(context), call_wrapped(call);
     call->words[0] -= DRIVER_ZONE;
     int result = forward(call);
     /* A handle that was opened twice stays until it has been closed twice. */

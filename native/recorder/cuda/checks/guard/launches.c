@@ -2,31 +2,22 @@
 #include <string.h>
 
 #include "cuda/checks/guard/state.h"
-#include "base/settings.h"
 
-enum { FEW_BUFFERS = 48, RECENTLY_FREED = 8, START_OF_FREED = 16384, COPIED_BYTES = 1 << 20 };
+enum { FEW_BUFFERS = 48, RECENTLY_FREED = 8, COPIED_BYTES = 1 << 20 };
 
-static uint32_t at_most(uint64_t size, uint32_t most) { return size < most ? size : most; }
-
-static void add_zones(struct context *context, const struct buffer *buffer, uint32_t tag, enum phase phase, uint64_t launch) {
-    if (buffer->freed) {
-        uint32_t length = at_most(buffer->size, phase == SWEEP || tag & IS_ARGUMENT ? UINT32_MAX : START_OF_FREED);
-        return add_check(context, phase, launch, (struct range){buffer->address, length, tag});
-    }
-    add_check(context, phase, launch, (struct range){buffer->address + buffer->size, buffer->back, tag});
-    if (buffer->front && !buffer->front_lent_to)
-        add_check(context, phase, launch, (struct range){buffer->address - buffer->front, buffer->front, tag | IN_FRONT});
-}
-
-/* One that was allocated in a capture has its zones only while that graph runs. */
-static bool can_check(const struct buffer *buffer, uint64_t capture) {
-    return buffer->back && !buffer->is_segment && (!buffer->capture || buffer->capture == capture) &&
-           !(buffer->freed && (buffer->kind == POOLED || capture));
-}
-
-void add_sweep(struct context *context, const struct buffer *buffer) {
-    if (can_check(buffer, 0)) add_zones(context, buffer, tag_of(buffer), SWEEP, launch_count());
-}
+/* The zones to check around one launch. */
+struct checklist {
+    struct context *context; /* NULL if there are none */
+    struct stream_info *stream_info;
+    handle stream;
+    uint64_t capture;
+    uint32_t count;
+    uint32_t tags[1024];
+    struct {
+        uint32_t tag, length;
+        device_pointer address;
+    } freed; /* a freed tensor, which is compared with a copy of itself */
+};
 
 static void list_buffer(struct checklist *list, struct buffer *buffer, uint32_t flags) {
     /* A graph has one node for each check whatever its arguments are, so that it can still be updated. */
@@ -125,7 +116,7 @@ static bool is_covered(const struct launch *launch) {
     return answer == COVERED;
 }
 
-void guard_before(struct checklist *list, struct launch *launch, const struct request *request, handle stream) {
+static void guard_before(struct checklist *list, struct launch *launch, const struct request *request, handle stream) {
     struct context *context = list->context = lock_current_context();
     list->stream = stream, list->capture = capture_of(stream), list->count = 0, list->freed.tag = 0;
     if (!context || !context->usable || !(list->stream_info = stream_info_of(context, stream))) {
@@ -151,7 +142,7 @@ void guard_before(struct checklist *list, struct launch *launch, const struct re
     if (!covered) list->context = NULL;
 }
 
-void guard_after(struct checklist *list, const struct launch *launch) {
+static void guard_after(struct checklist *list, const struct launch *launch) {
     struct context *context = list->context;
     if (!context) return;
     pthread_mutex_lock(&context->mutex);
@@ -168,4 +159,12 @@ void guard_after(struct checklist *list, const struct launch *launch) {
     if (!launch->result) add_checks(list, launch, AFTER);
     send_unless_it_can_wait(context, list->capture);
     unlock_context(context);
+}
+
+void guard_launch(struct launch_context *context) {
+    if (!guard_enabled()) return continue_launch(context);
+    struct checklist list;
+    guard_before(&list, context->launch, context->request, context->stream);
+    continue_launch(context);
+    guard_after(&list, context->launch);
 }

@@ -3,7 +3,6 @@
  * Each request is padded by two zones. The first follows the buffer. The last bytes of the block are left for the
  * next block's front zone, and the first block of a segment uses the segment's own. */
 #include "cuda/checks/guard/state.h"
-#include "base/settings.h"
 
 uint64_t firstfault_pool_padding(void) { return guard_enabled() ? 2 * POOL_ZONE : 0; }
 

@@ -13,7 +13,6 @@
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"
-#include "base/settings.h"
 
 #define TELL_PROFILER _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE
 #define QUOTED(name) #name

@@ -2,8 +2,6 @@
  * launched, so that no buffer goes away under one. Take it before the recorder's lock, never after. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/map.h"
 #include "cuda/checks/guard/guard.h"
 
@@ -19,6 +17,7 @@ enum {
     MOST_STREAMS = 4096,
     THREADS = 512,
     MOST_ITEMS = 168,
+    NO_TIMING = 2, /* an event flag */
 };
 
 /* A tag is a buffer's id, shifted past these bits. The kernel knows the layout too. */
@@ -138,12 +137,19 @@ struct context {
     uint64_t work, lists, poisoned_bytes;
 };
 
-/* contexts.c. These return a locked context, or NULL. */
+/* setup.c */
 struct context *lock_current_context(void);
+void guard_context_ending(handle context, int device);
+void guard_context_ended(handle context, int device);
+
+/* contexts.c. Each `lock_` function returns a locked context, or NULL. */
 struct context *lock_known_context(void); /* the current one, if it needs no setting up */
 struct context *lock_context_holding(device_pointer address);
 void unlock_context(struct context *context);
 struct context *context_number(size_t number);
+struct context *find_context(handle current);
+struct context *add_context(size_t number, struct context *context);
+void forget_contexts(void);
 
 /* buffers.c */
 struct buffer *add_buffer(struct context *context, enum kind kind, device_pointer address, uint64_t size, uint64_t extent);
@@ -172,21 +178,27 @@ void add_check(struct context *context, enum phase phase, uint64_t launch, struc
 void add_fills(struct context *context, const struct buffer *buffer, enum contents contents);
 bool send_batch(struct context *context);
 bool send_unless_it_can_wait(struct context *context, uint64_t capture);
-
-/* checks.c */
+void record_fills(struct stream_info *stream_info, handle stream);
+bool can_check(const struct buffer *buffer, uint64_t capture);
+void add_zones(struct context *context, const struct buffer *buffer, uint32_t tag, enum phase phase, uint64_t launch);
 void add_sweep(struct context *context, const struct buffer *buffer);
 
-/* stream_infos.c */
+static inline uint32_t at_most(uint64_t size, uint32_t most) { return size < most ? size : most; }
+
+/* launches.c */
+void guard_launch(struct launch_context *context);
+
+/* streams.c */
 struct stream_info *stream_info_of(struct context *context, handle stream);
 /* The capture that the stream is in, or 0. */
 uint64_t capture_of(handle stream);
 /* Fills a new buffer and its zones in stream order, or, on our own stream, before it returns. */
 bool fill_new_buffer(struct context *context, struct buffer *buffer, handle stream);
-void fills_were_sent(struct stream_info *stream_info, handle stream);
 void order_after_fill(struct context *context, const struct buffer *buffer, handle stream, uint64_t capture);
 void order_after_every_fill(struct context *context, handle stream, uint64_t capture);
 
-/* breaks.c */
+/* overruns.c */
+void collect_overruns(void);
 void note_context_guarded(const struct context *context);
 void count_guarded(enum kind kind);
 void count_unchecked_copy(void);
@@ -195,12 +207,16 @@ void note_freed_argument(const struct buffer *buffer, const struct launch *launc
 /* Keeps a captured launch, which has no number, and returns what stands for one in reports. */
 uint64_t number_for_captured(const struct launch *launch);
 
-/* allocations.c, sharing.c, copies.c, nodes.c */
+/* allocations.c, ipc.c, copies.c, nodes.c */
 handler on_guarded_allocate, on_guarded_pitched, on_guarded_allocate_async, on_guarded_free, on_guarded_free_async;
 handler on_managed_allocate, on_create_pool;
 handler on_export, on_import, on_close_import, on_address_range, on_pointer_attribute, on_pointer_attributes;
 handler *copy_hook(const char *name);
 handler on_list_nodes, on_node_call, on_executable_node_call;
+bool is_guard_node(handle node);
+
+/* pytorch.c: pads tensors from now on, if PyTorch is loaded. */
+void guard_pytorch(void);
 
 /* pools.c: what a framework's pool tells us. The CuPy hook calls these from Python. */
 EXPORT void firstfault_pool_took(device_pointer address, uint64_t extent);
@@ -209,3 +225,5 @@ EXPORT void firstfault_pool_gave_back(device_pointer address);
 /* The bytes that a pool must add to each request. */
 EXPORT uint64_t firstfault_pool_padding(void);
 EXPORT void firstfault_pool_unguarded(const char *what);
+/* A pool's memory has gone back to the driver. */
+void guard_unmapped(device_pointer address, uint64_t size);

@@ -4,9 +4,8 @@
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"
-#include "base/settings.h"
 
-enum { NO_TIMING = 2, MOST_WAITS = 1 << 16 };
+enum { MOST_WAITS = 1 << 16 };
 
 struct stream_info *stream_info_of(struct context *context, handle stream) {
     uint64_t key = stream_key(stream);
@@ -27,16 +26,6 @@ uint64_t capture_of(handle stream) {
     if (!is_capturing(stream)) return 0;
     driver()->cuStreamGetCaptureInfo_v2(stream, &status, &id, NULL, NULL, NULL);
     return id + 1;
-}
-
-static void record_fills(struct stream_info *stream_info, handle stream) {
-    if (!stream_info->filled) OUTSIDE_CAPTURE driver()->cuEventCreate(&stream_info->filled, NO_TIMING);
-    if (stream_info->filled && !driver()->cuEventRecord(stream_info->filled, stream)) stream_info->recorded = stream_info->fills;
-}
-
-/* Only the default stream is sure to be there later, when another needs to wait. */
-void fills_were_sent(struct stream_info *stream_info, handle stream) {
-    if (stream_info->key && stream_info->recorded < stream_info->fills) record_fills(stream_info, stream);
 }
 
 /* Poison is most of what guards cost a training loop, whose steps repeat. So after its first few, a large tensor is

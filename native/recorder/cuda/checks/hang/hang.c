@@ -1,12 +1,9 @@
 /* --hang-after. After each launch, its stream writes the launch's number into host memory. A thread of ours
  * watches those numbers, so it needs no driver call, which could block behind the stuck kernel. */
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "cuda/checks/dump/dumps.h"
-#include "cuda/hooks/hooks.h"
 
 enum { SLOTS = 512, MOST_DEVICES = 64, POLLS_A_SECOND = 20 };
 #define DESTROYED_STREAM UINT64_MAX
@@ -36,7 +33,7 @@ static void end_hang(int device) {
     if (row) *row = (struct hang){now(), timeout, device};
     recorder_unlock();
     dump_running_kernels();
-    capture_aborting();
+    EACH_CHECK(before_abort) check->before_abort();
     abort();
 }
 
@@ -69,17 +66,8 @@ static void *watch(void *unused) {
 }
 
 static void start_watching(void) {
-    const char *seconds = getenv("FIRSTFAULT_HANG_MILLISECONDS");
-    timeout = seconds ? atoll(seconds) / 1000.0 : 0;
-    if (timeout <= 0) return;
-    /* The program's signals must keep going to its own threads. */
-    sigset_t all, before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, watch, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!started) report_unwatched("hangs, as no thread could be started");
+    if (!start_thread(&thread, watch, NULL)) report_unwatched("hangs, as no thread could be started");
 }
 
 static struct slot *claim_slot(const struct launch *launch) {
@@ -105,10 +93,8 @@ static device_pointer finished_on_device(void) {
     return driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK ? address : 0;
 }
 
-void watch_for_hang(const struct launch *launch, handle stream) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_watching);
-    if (timeout <= 0) return;
+static void watch_for_hang(const struct launch *launch, handle stream) {
+    ONCE(start_watching);
     device_pointer address = finished_on_device();
     struct slot *slot = address ? claim_slot(launch) : NULL;
     bool marked = false;
@@ -125,15 +111,23 @@ void watch_for_hang(const struct launch *launch, handle stream) {
 }
 
 /* Its work goes on, but its handle may come back as another stream. */
-uint64_t on_stream_destroy(struct call *call) {
-    fence_stream_destroyed(ARG(handle, 0));
+static void forget_stream(handle stream) {
     recorder_lock();
-    for (struct slot *slot = slots; timeout > 0 && slot < slots + SLOTS; slot++)
-        if (slot->stream == call->words[0]) slot->stream = DESTROYED_STREAM;
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        if (slot->stream == (uintptr_t)stream) slot->stream = DESTROYED_STREAM;
     recorder_unlock();
-    return FORWARD(0);
 }
 
-void stop_watching_for_hangs(void) {
-    for (struct slot *slot = slots; timeout > 0 && slot < slots + SLOTS; slot++) slot->submitted = finished[slot - slots];
+static void forget_pending_work(handle context, int device) {
+    (void)context, (void)device;
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++) slot->submitted = finished[slot - slots];
 }
+
+static bool enabled(void) { return (timeout = hang_milliseconds() / 1000.0) > 0; }
+
+const struct check hang_check = {
+    .enabled = enabled,
+    .on_queued = watch_for_hang,
+    .on_stream_destroy = forget_stream,
+    .after_context_end = forget_pending_work,
+};

@@ -2,7 +2,7 @@
  * floating-point buffers are read before and after it. Call everything here unlocked. */
 #pragma once
 
-#include "cuda/state/kernels.h"
+#include "cuda/checks/check.h"
 
 enum element { NOT_FLOAT, HALF, BRAIN_HALF, FLOAT, DOUBLE };
 
@@ -16,9 +16,3 @@ struct typing {
 
 /* types.c: NULL if the name has no types. It lives as long as the process. */
 const struct typing *typing_of(const struct signature *signature);
-
-/* trace.c */
-bool numerics_enabled(void);
-struct inspection *inspect_before(const struct request *request);
-void inspect_after(struct inspection *inspection, const struct launch *launch, handle stream);
-void note_read_back(device_pointer address, uint64_t size);

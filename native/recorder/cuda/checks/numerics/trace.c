@@ -7,7 +7,6 @@
 #include "record/non_finite.h"
 #include "cuda/checks/guard/guard.h"
 #include "cuda/checks/numerics/numerics.h"
-#include "base/settings.h"
 
 enum { MOST_BYTES = 1 << 30, MOST_HELD = 4096, IS_MANAGED = 8 };
 
@@ -35,22 +34,13 @@ static struct held {
 } held[MOST_HELD];
 static uint32_t held_count;
 
-bool numerics_enabled(void) {
-    static _Atomic int asked = -1;
-    if (asked < 0) asked = getenv("FIRSTFAULT_CUDA_NUMERICS") != NULL;
-    return asked;
-}
-
-static size_t width_of(enum element element) { return element == DOUBLE ? 8 : element == FLOAT ? 4 : 2; }
-
-static double element_at(const void *bytes, enum element element, size_t index) {
-    if (element != BRAIN_HALF) return value_at(bytes, width_of(element), index);
-    union { uint32_t bits; float value; } wide = {(uint32_t)((const uint16_t *)bytes)[index] << 16};
-    return wide.value;
-}
-
 static bool is_poison(const void *bytes, size_t width, size_t index) {
     return guard_enabled() && !memcmp((const char *)bytes + index * width, "\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF", width);
+}
+
+static struct floats floats_in(const void *bytes, uint64_t size, enum element element) {
+    size_t width = element == DOUBLE ? 8 : element == FLOAT ? 4 : 2;
+    return (struct floats){bytes, size / width, width, element == BRAIN_HALF, is_poison};
 }
 
 /* Locked. The earliest origin of the values in this range, or 0. */
@@ -76,25 +66,16 @@ static uint64_t bytes_from(device_pointer address) {
 }
 
 static void scan_input(struct inspection *inspection, const struct span *span) {
-    size_t width = width_of(span->declared.element);
-    double lowest = INFINITY, highest = -INFINITY;
-    bool is_finite = true;
-    for (size_t i = 0; i < span->size / width; i++) {
-        double value = element_at(span->before, span->declared.element, i);
-        if (isfinite(value))
-            lowest = value < lowest ? value : lowest, highest = value > highest ? value : highest;
-        else if (!is_poison(span->before, width, i))
-            is_finite = false;
-        else
-            inspection->found.has_unwritten_input |= span->declared.is_constant;
-    }
+    struct floats floats = floats_in(span->before, span->size, span->declared.element);
+    struct input_summary input = summarise_input(&floats);
+    inspection->found.has_unwritten_input |= input.has_unwritten && span->declared.is_constant;
     if (span->argument < COUNT(inspection->found.lowest))
-        inspection->found.lowest[span->argument] = lowest, inspection->found.highest[span->argument] = highest;
+        inspection->found.lowest[span->argument] = input.lowest, inspection->found.highest[span->argument] = input.highest;
     recorder_lock();
-    uint32_t origin = is_finite ? 0 : origin_in(span->address, span->size);
+    uint32_t origin = input.is_finite ? 0 : origin_in(span->address, span->size);
     recorder_unlock();
     if (origin && (!inspection->input_origin || origin < inspection->input_origin)) inspection->input_origin = origin;
-    inspection->inputs_are_finite &= is_finite;
+    inspection->inputs_are_finite &= input.is_finite;
 }
 
 static int is_framework(struct dl_phdr_info *object, size_t size, void *unused) {
@@ -109,7 +90,7 @@ static bool has_framework(void) {
     return found;
 }
 
-struct inspection *inspect_before(const struct request *request) {
+static struct inspection *inspect_before(const struct request *request) {
     if (has_framework()) return NULL;
     const struct signature *signature = request && request->parameters ? signature_of(request->function) : NULL;
     const struct typing *typing = signature && !is_capturing(request->stream) ? typing_of(signature) : NULL;
@@ -125,7 +106,8 @@ struct inspection *inspect_before(const struct request *request) {
         struct span span = {i, typing->arguments[i], 0, 0, NULL};
         if (!span.declared.element) continue;
         if (!span.declared.is_pointer) {
-            inspection->inputs_are_finite &= isfinite(element_at(request->parameters[i], span.declared.element, 0)) != 0;
+            struct floats value = floats_in(request->parameters[i], 0, span.declared.element);
+            inspection->inputs_are_finite &= isfinite(float_at(&value, 0)) != 0;
             continue;
         }
         memcpy(&span.address, request->parameters[i], sizeof span.address);
@@ -156,20 +138,11 @@ static uint32_t add_origin(const struct non_finite *found, const struct launch *
 }
 
 static void scan_output(const struct inspection *inspection, const struct span *span, const void *after, const struct launch *launch) {
-    size_t width = width_of(span->declared.element);
+    struct floats before = floats_in(span->before, span->size, span->declared.element);
     struct non_finite found = inspection->found;
-    struct held now_held = {0};
-    found.launch = launch->number, found.argument = span->argument, found.elements = span->size / width;
-    for (size_t i = 0; i < found.elements; i++) {
-        double value = element_at(after, span->declared.element, i);
-        if (isfinite(value)) continue;
-        bool is_new = memcmp((const char *)after + i * width, (const char *)span->before + i * width, width);
-        if (!is_new && is_poison(after, width, i)) continue;
-        if (!now_held.start) now_held.start = span->address + i * width;
-        now_held.end = span->address + (i + 1) * width;
-        if (is_new && !found.nans && !found.infinities) found.first = i;
-        if (is_new) ++*(isnan(value) ? &found.nans : &found.infinities);
-    }
+    found.launch = launch->number, found.argument = span->argument;
+    struct byte_span bad = count_non_finite(&before, after, &found);
+    struct held now_held = {span->address + bad.start, span->address + bad.end, 0};
     int is_managed = 0;
     driver()->cuPointerGetAttribute(&is_managed, IS_MANAGED, span->address);
     recorder_lock();
@@ -177,26 +150,33 @@ static void scan_output(const struct inspection *inspection, const struct span *
                     : inspection->inputs_are_finite    ? add_origin(&found, launch) : inspection->input_origin;
     for (uint32_t i = held_count; i--;)
         if (span->address <= held[i].start && held[i].end <= span->address + span->size) held[i] = held[--held_count];
-    if (now_held.end && now_held.origin && held_count < MOST_HELD) held[held_count++] = now_held;
+    if (bad.end && now_held.origin && held_count < MOST_HELD) held[held_count++] = now_held;
     recorder_unlock();
-    if (is_managed && now_held.end) report_unwatched("whether the host read NaN or Inf from managed memory");
+    if (is_managed && bad.end) report_unwatched("whether the host read NaN or Inf from managed memory");
 }
 
-void inspect_after(struct inspection *inspection, const struct launch *launch, handle stream) {
+static void inspect_launch(struct launch_context *context) {
+    struct inspection *inspection = inspect_before(context->request);
+    continue_launch(context);
     if (!inspection) return;
     for (struct span *span = inspection->spans; span < inspection->spans + inspection->count; span++) {
-        void *after = launch->result || span->declared.is_constant ? NULL : read_span(span, stream);
-        if (after) scan_output(inspection, span, after, launch);
+        void *after = context->launch->result || span->declared.is_constant ? NULL : read_span(span, context->stream);
+        if (after) scan_output(inspection, span, after, context->launch);
         free(after), free(span->before);
     }
     free(inspection);
 }
 
-void note_read_back(device_pointer address, uint64_t size) {
+static void note_read_back(const struct call *call, int result) {
+    if (result || !(call->binding->variant & READS_BACK)) return;
     struct site site = python_site();
     recorder_lock();
-    uint32_t origin = origin_in(address, size);
+    uint32_t origin = origin_in(call->words[1], call->words[2]);
     struct non_finite *row = origin && origin <= table_length(&origins) ? table_row(&origins, origin) : NULL;
     if (row && !row->reached_host) row->reached_host = true, SET_SITE(row, site);
     recorder_unlock();
 }
+
+static bool enabled(void) { return getenv("FIRSTFAULT_CUDA_NUMERICS"); }
+
+const struct check numerics_check = {.enabled = enabled, .around_launch = inspect_launch, .after_call = note_read_back};

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "intercept/intercept.h"
 #include "base/map.h"
 #include "cuda/checks/numerics/numerics.h"
 
@@ -26,13 +25,15 @@ static bool take_ending(char *text, const char *ending) {
 
 /* False for a type that may hold floating-point values where we can't see them. */
 static bool read_type(char *type, struct declared *declared) {
+    /* clang-format off */
     static const struct {
         const char *name;
         enum element element;
-    } known[] = {{"float", FLOAT},     {"float2", FLOAT},   {"float4", FLOAT}, {"double", DOUBLE}, {"double2", DOUBLE},
-                 {"__half", HALF},     {"__half2", HALF},   {"__nv_bfloat16", BRAIN_HALF}, {"__nv_bfloat162", BRAIN_HALF},
+    } known[] = {{"float", FLOAT}, {"float2", FLOAT}, {"float4", FLOAT}, {"double", DOUBLE}, {"double2", DOUBLE},
+                 {"__half", HALF}, {"__half2", HALF}, {"__nv_bfloat16", BRAIN_HALF}, {"__nv_bfloat162", BRAIN_HALF},
                  {"bool", NOT_FLOAT},  {"char", NOT_FLOAT}, {"short", NOT_FLOAT}, {"int", NOT_FLOAT}, {"long", NOT_FLOAT},
                  {"long long", NOT_FLOAT}, {"dim3", NOT_FLOAT}};
+    /* clang-format on */
     take_ending(type, " restrict");
     declared->is_pointer = take_ending(type, "*");
     take_ending(type, " volatile");

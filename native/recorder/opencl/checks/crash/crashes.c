@@ -10,7 +10,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "opencl/checks/guard/guard.h"
+#include "opencl/checks/check.h"
 
 static struct displaced {
     int signal;
@@ -96,8 +96,8 @@ static void on_signal(int signal, siginfo_t *information, void *context) {
                                .address = is_fault ? (uintptr_t)information->si_addr : 0,
                                .on_program_thread = ocl_is_program_thread};
     void *instruction = instruction_of(context, &stop.access);
-    bool is_first_touch = true;
-    bool resumes = getpid() == owner && signal == SIGSEGV && is_fault && ocl_open_guard_page(&stop, &is_first_touch);
+    bool is_first_touch = true, resumes = false, is_page_fault = getpid() == owner && signal == SIGSEGV && is_fault;
+    EACH_CHECK(on_page_fault) resumes = resumes || (is_page_fault && check->on_page_fault(&stop, &is_first_touch));
     if (resumes) stop.kind = GUARD_PAGE;
     if (getpid() == owner && is_first_touch && (is_fault || (signal == SIGABRT && information->si_pid == owner))) {
         locate(&stop, instruction);
@@ -119,7 +119,7 @@ static void go_on_top(struct displaced *before) {
     sigaction(before->signal, &ours, NULL);
 }
 
-void ocl_watch_for_crashes(handle queue) {
+static void install_handlers(handle queue) {
     enum { RECHECK_NANOSECONDS = 1000000 };
     static _Atomic uint64_t checked_at;
     static const void *_Atomic known_table;
@@ -141,3 +141,10 @@ void ocl_watch_for_crashes(handle queue) {
     for (size_t i = 0; i < COUNT(displaced); i++) go_on_top(&displaced[i]);
     recorder_unlock();
 }
+
+static void watch_launch(struct launch_context *context) {
+    if (context->request->facts->is_cpu) install_handlers(context->request->queue);
+    ocl_continue_launch(context);
+}
+
+const struct check ocl_crash_check = {.around_launch = watch_launch};

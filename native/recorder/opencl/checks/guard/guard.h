@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "opencl/state/pending.h"
+#include "opencl/checks/check.h"
 
 enum { GUARD_BYTE = 0xA5 };
 
@@ -30,18 +30,7 @@ struct ocl_guard_job {
     } buffers[];
 };
 
-/* guard.c */
-/* The buffer's handle, or NULL if it is to be created as the program asked. */
-handle ocl_create_guarded(struct ocl_buffer *buffer, const void *contents, bool has_properties);
-/* Gives a buffer that has no guards the contents that this run's new buffers have. */
-void ocl_fill_unguarded(const struct ocl_buffer *buffer, handle memory);
-void ocl_guard_destroyed(struct ocl_buffer *buffer); /* call it locked */
-/* Before the launch. NULL if there is nothing to check. */
-struct ocl_guard_job *ocl_prepare_check(const struct ocl_request *request);
-/* After it, given its event or NULL. Returns the check's event; or NULL, and then the check has been freed. */
-handle ocl_enqueue_check(struct ocl_guard_job *check, const struct ocl_request *request, handle launched);
-/* Once the check's event has ended. Frees it. */
-void ocl_collect_check(struct ocl_guard_job *check, bool has_run);
+/* overruns.c */
 /* Offsets are from the buffer's start. `check` is NULL for damage by the host. Call it locked. */
 void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first, int64_t last,
                        bool reaches_edge);
@@ -51,7 +40,7 @@ handle ocl_create_paged(struct ocl_buffer *buffer, const void *contents, size_t 
 void ocl_hold_pages(struct ocl_pages *pages); /* these two locked */
 void ocl_drop_pages(struct ocl_pages *pages);
 handle ocl_enqueue_page_check(struct ocl_guard_job *check, handle queue, uint32_t wait_count, const handle *wait_list);
-void ocl_check_after_host(handle memory);
+handler ocl_check_before_unmap;
 /* In a signal handler: if the stop's address is in a guard page, describes the buffer and lets the access go ahead. */
 bool ocl_open_guard_page(struct opencl_stop *stop, bool *is_first_touch);
 
@@ -65,6 +54,7 @@ handle ocl_enqueue_zone_check(struct ocl_guard_job *check, handle queue, uint32_
 void ocl_read_zone_check(struct ocl_guard_job *check, bool has_run);
 void ocl_guard_context_released(handle context);
 
-/* sub_buffers.c: what a padded buffer, being a sub-buffer itself, cannot do. */
-handle ocl_create_within_padded(struct call *call, const struct ocl_buffer *buffer);
+/* sub_buffers.c: hides how a guarded buffer was really made. */
+handler ocl_on_buffer_info;
+bool ocl_create_within_padded(struct call *call, const struct ocl_buffer *buffer, handle *memory);
 void ocl_redirect_rectangle(struct call *call, size_t origins[2][3]);

@@ -154,13 +154,14 @@ handle ocl_enqueue_page_check(struct ocl_guard_job *check, handle queue, uint32_
 }
 
 /* The host writes a mapped buffer in place, and the next kernel must not take the blame for its overrun. */
-void ocl_check_after_host(handle memory) {
-    struct ocl_buffer *buffer = ocl_hold_buffer(memory);
+uint64_t ocl_check_before_unmap(struct call *call) {
+    struct ocl_buffer *buffer = ocl_hold_buffer(ARG(handle, 1));
     recorder_lock();
     struct ocl_pages *pages = buffer ? buffer->root->pages : NULL;
     if (pages && pages->holders == 1 && !guard_only_kernel()) check_sides(NULL, &pages->facts, pages);
     ocl_drop_buffer_locked(buffer);
     recorder_unlock();
+    return call_wrapped(call);
 }
 
 /* The page is filled elsewhere and moved into place, so that no other thread's write is lost. */

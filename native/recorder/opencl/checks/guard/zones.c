@@ -1,8 +1,6 @@
 /* Guard zones, checked on the device by a kernel of ours that follows each launch. */
 #include "opencl/checks/guard/zones.h"
 
-#include <pthread.h>
-
 enum { ZONE_BYTES = 4096, AT_ONCE = 8, MOST_BUFFERS = 256, GROUP_SIZE = 64 };
 
 /* One work-group a zone. It stores the first and last changed byte, counted from 1, and repairs the zone.
@@ -106,14 +104,6 @@ static struct ocl_zones *zones_of(handle context, handle device, size_t alignmen
     if (zones) __atomic_add_fetch(&zones->buffers, 1, __ATOMIC_SEQ_CST), zones->is_released = false;
     pthread_mutex_unlock(&mutex);
     return zones;
-}
-
-bool ocl_enqueue_fill(handle queue, handle memory, size_t offset, size_t size, uint32_t word) {
-    size_t whole = size / 4 * 4;
-    const uint8_t byte = word;
-    return !(whole && cl.EnqueueFillBuffer(queue, memory, &word, 4, offset, whole, 0, NULL, NULL)) &&
-           !(whole < size &&
-             cl.EnqueueFillBuffer(queue, memory, &byte, 1, offset + whole, size - whole, 0, NULL, NULL));
 }
 
 static bool initialise(const struct ocl_zones *zones, handle memory, size_t size, const void *contents, uint32_t fill) {

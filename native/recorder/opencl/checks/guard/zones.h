@@ -13,8 +13,5 @@ struct ocl_padding {
     unsigned holders;
 };
 
-/* Fills a range that starts at a multiple of 4 with a repeated word. True if the driver took it. */
-bool ocl_enqueue_fill(handle queue, handle memory, size_t offset, size_t size, uint32_t word);
-
 /* For a release that cannot be made now, inside the driver's own callback. Call it locked. */
 void ocl_release_later(handle memory);

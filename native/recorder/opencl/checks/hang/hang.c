@@ -1,12 +1,11 @@
 /* --hang-after: ends the process when a device has been busy with one launch for too long. */
-#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
-#include "opencl/state/pending.h"
+#include "opencl/checks/check.h"
 
 static void *watch(void *unused) {
-    uint64_t limit = ocl_settings.hang_milliseconds, step = limit / 10 < 10 ? 10 : limit / 10 > 500 ? 500 : limit / 10;
+    uint64_t limit = hang_milliseconds(), step = limit / 10 < 10 ? 10 : limit / 10 > 500 ? 500 : limit / 10;
     /* Counting sleeps, and not the clock, leaves out the time for which the job was suspended. */
     for (uint64_t busy = 0, waited = 0; waited < limit; usleep(step * 1000)) {
         uint64_t now_busy = ocl_oldest_busy();
@@ -18,13 +17,17 @@ static void *watch(void *unused) {
     return unused;
 }
 
-void ocl_watch_for_hangs(void) {
-    if (!ocl_settings.hang_milliseconds) return;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+static void start_watching(void) {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, watch, NULL)) report_unwatched("OpenCL hangs, as no thread could be started");
-    else pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!start_thread(&thread, watch, NULL)) return report_unwatched("OpenCL hangs, as no thread could be started");
+    pthread_detach(thread);
 }
+
+static void watch_launch(struct launch_context *context) {
+    ONCE(start_watching);
+    ocl_continue_launch(context);
+}
+
+static bool enabled(void) { return hang_milliseconds() > 0; }
+
+const struct check ocl_hang_check = {.enabled = enabled, .around_launch = watch_launch};

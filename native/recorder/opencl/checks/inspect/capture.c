@@ -1,7 +1,5 @@
 /* A launch's files: N.bin for each span, program.bin if there is no source, and launch.json, which
  * platforms/opencl/replay/packing.py reads. */
-#include "record/capture.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,10 +1,7 @@
 /* Looking at a launch's buffers before and after it runs, for captures and --numerics. This makes the host wait. */
 #pragma once
 
-#include "opencl/state/pending.h"
-
-/* Fills new buffers in a run that captures. Like 0xFF it is NaN as a float, but no program writes it by chance. */
-#define UNWRITTEN_WORD 0xFFF9C3D7u
+#include "opencl/checks/check.h"
 
 /* The bytes of one or more arguments. Arguments that overlap share a span. */
 struct ocl_span {
@@ -26,12 +23,8 @@ struct ocl_inspection {
     struct ocl_span spans[];
 };
 
-/* inspect.c */
-bool ocl_marks_unwritten(void);
-/* NULL if this launch is not looked at. */
-struct ocl_inspection *ocl_inspect_before(const struct ocl_request *request);
-/* Frees the inspection. `exceeds` is whether the launch asked for more than the device has. */
-void ocl_inspect_after(struct ocl_inspection *inspection, const struct ocl_request *request, bool exceeds);
+/* spans.c. Call the first locked. */
+void ocl_add_span(struct ocl_inspection *inspection, const struct ocl_argument *argument, uint32_t index);
 /* The span's bytes as they are now, which the caller frees, or NULL. */
 void *ocl_read_span(const struct ocl_request *request, const struct ocl_span *span);
 bool ocl_write_span(const struct ocl_request *request, const struct ocl_span *span, const void *bytes);

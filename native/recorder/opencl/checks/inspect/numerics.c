@@ -4,12 +4,15 @@
 
 static struct table origins = TABLE("opencl-non-finite", non_finite, 256);
 
-/* Whether the element still holds what we fill new buffers with. */
 static bool is_unwritten(const void *bytes, size_t width, size_t index) {
     if (!guard_enabled() && !ocl_marks_unwritten()) return false;
     uint32_t fill = ocl_marks_unwritten() ? UNWRITTEN_WORD : UINT32_MAX;
     return width == 2 ? ((const uint16_t *)bytes)[index] == fill >> 16
                       : ((const uint32_t *)bytes)[index * width / 4] == fill;
+}
+
+static struct floats floats_in(const void *bytes, uint64_t size, size_t width) {
+    return (struct floats){bytes, size / width, width, false, is_unwritten};
 }
 
 struct inputs {
@@ -18,20 +21,14 @@ struct inputs {
 };
 
 static void scan_input(const struct ocl_span *span, struct inputs *inputs, struct non_finite *found) {
-    size_t width = span->float_width, count = (span->end - span->start) / width;
-    double lowest = INFINITY, highest = -INFINITY;
-    bool is_finite = true;
-    for (size_t i = 0; i < count; i++) {
-        double value = value_at(span->before, width, i);
-        if (isfinite(value)) lowest = value < lowest ? value : lowest, highest = value > highest ? value : highest;
-        else if (!is_unwritten(span->before, width, i)) is_finite = false;
-        else found->has_unwritten_input |= !span->is_writable || span->writer.call;
-    }
+    struct floats floats = floats_in(span->before, span->end - span->start, span->float_width);
+    struct input_summary input = summarise_input(&floats);
+    found->has_unwritten_input |= input.has_unwritten && (!span->is_writable || span->writer.call);
     if (span->writer.call && span->argument < COUNT(found->lowest))
-        found->lowest[span->argument] = lowest, found->highest[span->argument] = highest;
+        found->lowest[span->argument] = input.lowest, found->highest[span->argument] = input.highest;
     uint32_t origin = span->root->non_finite.origin;
-    if (!is_finite && origin && (!inputs->origin || origin < inputs->origin)) inputs->origin = origin;
-    inputs->are_finite &= is_finite;
+    if (!input.is_finite && origin && (!inputs->origin || origin < inputs->origin)) inputs->origin = origin;
+    inputs->are_finite &= input.is_finite;
 }
 
 static uint32_t add_origin(const struct non_finite *found, const struct launch *launch) {
@@ -47,25 +44,16 @@ static uint32_t add_origin(const struct non_finite *found, const struct launch *
 
 static void scan_output(const struct ocl_span *span, const struct inputs *inputs, struct non_finite found,
                         const struct launch *launch) {
-    size_t width = span->float_width;
-    struct ocl_non_finite held = {.start = UINT64_MAX};
-    found.elements = (span->end - span->start) / width, found.argument = span->argument;
-    for (size_t i = 0; i < found.elements; i++) {
-        double value = value_at(span->after, width, i);
-        if (isfinite(value)) continue;
-        bool is_new = memcmp((char *)span->after + i * width, (char *)span->before + i * width, width);
-        if (!is_new && is_unwritten(span->after, width, i)) continue;
-        if (held.start == UINT64_MAX) held.start = span->start + i * width;
-        held.end = span->start + (i + 1) * width;
-        if (is_new && !found.nans && !found.infinities) found.first = i;
-        if (is_new) ++*(isnan(value) ? &found.nans : &found.infinities);
-    }
+    struct floats before = floats_in(span->before, span->end - span->start, span->float_width);
+    found.argument = span->argument;
+    struct byte_span bad = count_non_finite(&before, span->after, &found);
+    struct ocl_non_finite held = {0, span->start + bad.start, span->start + bad.end};
     recorder_lock();
     struct ocl_non_finite *known = &span->root->non_finite;
     held.origin = !found.nans && !found.infinities ? known->origin
                   : inputs->are_finite             ? add_origin(&found, launch)
                                                    : inputs->origin;
-    if (held.end) *known = held;
+    if (bad.end) *known = held;
     else if (span->start <= known->start && known->end <= span->end) *known = (struct ocl_non_finite){0};
     recorder_unlock();
 }
@@ -78,9 +66,9 @@ void ocl_trace_non_finite(struct ocl_inspection *inspection, const struct ocl_re
     for (const struct ocl_argument *argument = request->kernel->arguments;
          argument < request->kernel->arguments + request->kernel->count; argument++) {
         is_typed &= argument->address_space && argument->kind != SHARED_POINTER && argument->kind != OTHER_OBJECT;
-        for (size_t i = 0;
-             argument->kind == VALUE && argument->float_width && i < argument->size / argument->float_width; i++)
-            inputs.are_finite &= isfinite(value_at(argument->value, argument->float_width, i)) != 0;
+        if (argument->kind != VALUE || !argument->float_width) continue;
+        struct floats value = floats_in(argument->value, argument->size, argument->float_width);
+        for (size_t i = 0; i < value.count; i++) inputs.are_finite &= isfinite(float_at(&value, i)) != 0;
     }
     struct ocl_span *end = inspection->spans + inspection->count;
     for (struct ocl_span *span = inspection->spans; span < end; span++)
@@ -96,7 +84,7 @@ void ocl_trace_non_finite(struct ocl_inspection *inspection, const struct ocl_re
 }
 
 void ocl_note_read_back(handle memory, uint64_t offset, uint64_t size) {
-    struct ocl_buffer *buffer = ocl_settings.numerics ? ocl_hold_buffer(memory) : NULL;
+    struct ocl_buffer *buffer = ocl_hold_buffer(memory);
     if (!buffer) return;
     struct site site = python_site();
     recorder_lock();

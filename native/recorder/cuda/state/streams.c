@@ -1,0 +1,3 @@
+#include "cuda/state/streams.h"
+
+_Atomic int open_captures;
