@@ -23,6 +23,8 @@ lint: .venv/tools .venv/torch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/deptry src
+	$(BIN)/clang-format --dry-run -Werror $(filter %.c %.h,$(SOURCES))
+	$(BIN)/python .ci/check-layers
 
 # The wheel is built from the source package, so that a file missing from either shows.
 dist: .venv/created

@@ -39,7 +39,7 @@ enum { ABSOLUTE_ERROR, RELATIVE_ERROR, ULP_ERROR, NON_FINITE, MEASURES };
 struct limits {
     double rtol, atol;
     double smallest_normal; /* of the type whose steps are counted, which may be narrower than the data's */
-    uint64_t steps;         /* allowed distance, in steps of the data's own type */
+    uint64_t steps; /* allowed distance, in steps of the data's own type */
 };
 
 struct tally {
@@ -86,8 +86,7 @@ EXPORT void select_bits(const uint8_t *bits, size_t words, int64_t *ranks, size_
     for (size_t w = 0; w < words && next < count; w++) {
         uint64_t word = little_endian(bits + 8 * w), after = seen + ones(word);
         for (; next < count && (uint64_t)ranks[next] < after; next++) {
-            for (; seen < (uint64_t)ranks[next]; seen++)
-                word &= word - 1;
+            for (; seen < (uint64_t)ranks[next]; seen++) word &= word - 1;
             ranks[next] = (int64_t)(64 * w + ones(~word & (word - 1))); /* the zeros below the lowest bit */
         }
         seen = after;

@@ -131,12 +131,9 @@ WIDEST static void NAME(widest)(PARAMETERS) { NAME(blocks)(ARGUMENTS); }
 
 /* Sets a bit in `bits`, which starts zeroed, for each value out of tolerance. */
 EXPORT void NAME(scan)(PARAMETERS) {
-    if (HAS_WIDEST)
-        NAME(widest)(ARGUMENTS);
-    else if (HAS_WIDE)
-        NAME(wide)(ARGUMENTS);
-    else
-        NAME(blocks)(ARGUMENTS);
+    if (HAS_WIDEST) NAME(widest)(ARGUMENTS);
+    else if (HAS_WIDE) NAME(wide)(ARGUMENTS);
+    else NAME(blocks)(ARGUMENTS);
 }
 
 #undef PARAMETERS

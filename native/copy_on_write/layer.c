@@ -17,8 +17,12 @@ static char setting[1 << 15], layer[PATH_MAX], upper[PATH_MAX];
 static const char *rules;
 
 static bool fail(int error) { return errno = error, false; }
-static int open_real(const char *path, int flags, mode_t mode) { return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode); }
-static bool stat_real(const char *path, struct stat *status) { return !syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW); }
+static int open_real(const char *path, int flags, mode_t mode) {
+    return syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode);
+}
+static bool stat_real(const char *path, struct stat *status) {
+    return !syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
 static bool exists(const char *path) { return stat_real(path, &(struct stat){0}); }
 static bool may_write(const char *path) { return !syscall(SYS_faccessat, AT_FDCWD, path, W_OK); }
 static bool make_link(const char *target, const char *path) { return !syscall(SYS_symlinkat, target, AT_FDCWD, path); }
@@ -77,7 +81,9 @@ char *strip_layer(char *path) {
     return path[length] ? memmove(path, path + length, strlen(path + length) + 1) : strcpy(path, "/");
 }
 
-static bool lower_of(const char *folder, char *lower) { return join(lower, folder, "/", LOWER_LINK) && read_link(lower, lower); }
+static bool lower_of(const char *folder, char *lower) {
+    return join(lower, folder, "/", LOWER_LINK) && read_link(lower, lower);
+}
 
 /* Go down to one entry of the folder that `place` is at. */
 static bool descend(struct place *place, const char *entry, char *spare) {
@@ -160,7 +166,8 @@ static bool copy_up(const char *from, const char *to, enum copy copy) {
         syscall(SYS_mkdirat, AT_FDCWD, draft, 0700);
         join(text, draft, "/", LOWER_LINK);
         syscall(SYS_unlinkat, AT_FDCWD, text, 0); /* left by a process that was killed */
-        return make_link(from, text) && !syscall(SYS_fchmodat, AT_FDCWD, draft, (status.st_mode & 07777) | 0700) && move(draft, to);
+        return make_link(from, text) && !syscall(SYS_fchmodat, AT_FDCWD, draft, (status.st_mode & 07777) | 0700) &&
+               move(draft, to);
     }
     syscall(SYS_unlinkat, AT_FDCWD, draft, 0);
     return copy_file(from, draft, &status, copy == FULL_COPY) && move(draft, to);
@@ -194,7 +201,8 @@ static bool copy_parents(const char *name, char *folder) {
     for (const char *end; (end = strchr(name + 1, '/')); name = end) {
         bool shows_lower = lower_of(folder, lower);
         size_t length = end - name;
-        if (strlen(folder) + length >= PATH_MAX || (shows_lower && strlen(lower) + length >= PATH_MAX)) return fail(ENAMETOOLONG);
+        if (strlen(folder) + length >= PATH_MAX || (shows_lower && strlen(lower) + length >= PATH_MAX))
+            return fail(ENAMETOOLONG);
         if (exists(strncat(folder, name, length))) continue;
         if (!shows_lower || !copy_up(strncat(lower, name, length) + (lower[1] == '/'), folder, NO_COPY)) return false;
     }
@@ -210,7 +218,8 @@ static bool prepare(struct place *place, enum purpose purpose) {
     if (!copy_parents(place->name, folder)) return false;
     bool shows_lower = lower_of(folder, lower);
     if ((leaves || !present) && shows_lower && !may_write(lower)) return false;
-    if (leaves && shows_lower && join(lower, lower, "", strrchr(place->name, '/')) && exists(lower) && !fill(folder)) return false;
+    if (leaves && shows_lower && join(lower, lower, "", strrchr(place->name, '/')) && exists(lower) && !fill(folder))
+        return false;
     if (!join(folder, upper, "", place->name)) return false;
     if (present && place->side == LOWER && !leaves) {
         if (purpose >= WRITE && purpose <= REPLACE && !may_write(place->real)) return false;
@@ -228,8 +237,7 @@ static bool is_ready(const struct place *place, enum purpose purpose) {
     if (place->side == SHARED || purpose <= ASK) return true;
     if (purpose == LIST && place->side == UPPER) return !lower_of(place->real, lower);
     if (purpose == LIST && !strcmp(place->name, place->real)) return true;
-    if (!stat_real(place->real, &status))
-        return place->side == UPPER && purpose < MOVE;
+    if (!stat_real(place->real, &status)) return place->side == UPPER && purpose < MOVE;
     /* A descriptor of a real folder would not tell that one above it has been renamed. */
     if (purpose == LIST) return !S_ISDIR(status.st_mode);
     if (purpose >= MOVE) return false;
@@ -239,7 +247,8 @@ static bool is_ready(const struct place *place, enum purpose purpose) {
 
 static bool locate(struct place *place, int at, const char *path, bool follow) {
     char todo[PATH_MAX] = "", link[32];
-    if (*path != '/' && !(at == AT_FDCWD ? syscall(SYS_getcwd, todo, PATH_MAX) > 0 : read_link(descriptor_path(link, at), todo)))
+    if (*path != '/' &&
+        !(at == AT_FDCWD ? syscall(SYS_getcwd, todo, PATH_MAX) > 0 : read_link(descriptor_path(link, at), todo)))
         return fail(at == AT_FDCWD ? errno : EBADF);
     if (*path != '/' && *todo != '/') return fail(ENOTDIR);
     return join(todo, todo, *todo ? "/" : "", path) && walk(place, todo, follow);

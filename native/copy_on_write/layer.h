@@ -31,15 +31,15 @@
 
 enum purpose {
     READ,
-    ASK,      /* for permission, which a folder of the layer would give more freely than the real one */
-    LIST,     /* read, and it may be a folder whose entries are wanted */
-    WRITE,    /* change an existing file's contents */
-    CREATE,   /* the same, and it may be new */
-    REPLACE,  /* the same, and the old contents are not wanted */
-    ADD,      /* make a new entry, which fails if there is one */
-    ALTER,    /* change the mode, owner, times or attributes */
-    MOVE,     /* take the entry out of its folder */
-    REMOVE,   /* the same, and a folder must be empty */
+    ASK, /* for permission, which a folder of the layer would give more freely than the real one */
+    LIST, /* read, and it may be a folder whose entries are wanted */
+    WRITE, /* change an existing file's contents */
+    CREATE, /* the same, and it may be new */
+    REPLACE, /* the same, and the old contents are not wanted */
+    ADD, /* make a new entry, which fails if there is one */
+    ALTER, /* change the mode, owner, times or attributes */
+    MOVE, /* take the entry out of its folder */
+    REMOVE, /* the same, and a folder must be empty */
 };
 
 struct place {

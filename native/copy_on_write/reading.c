@@ -16,16 +16,21 @@ EXPORT int fstatat(int at, const char *path, struct stat *status, int flags) {
 }
 EXPORT int stat(const char *path, struct stat *status) { return fstatat(AT_FDCWD, path, status, 0); }
 EXPORT int lstat(const char *path, struct stat *status) { return fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW); }
-ALIAS(fstatat64, fstatat) ALIAS(stat64, stat) ALIAS(lstat64, lstat)
-
+ALIAS(fstatat64, fstatat)
+ALIAS(stat64, stat)
+ALIAS(lstat64, lstat)
 /* What programs that were built for glibc before 2.33 call. */
 #define VERSION __attribute__((unused)) int version
-EXPORT int __fxstatat(VERSION, int at, const char *path, struct stat *status, int flags) { return fstatat(at, path, status, flags); }
+    EXPORT int __fxstatat(VERSION, int at, const char *path, struct stat *status, int flags) {
+    return fstatat(at, path, status, flags);
+}
 EXPORT int __xstat(VERSION, const char *path, struct stat *status) { return stat(path, status); }
 EXPORT int __lxstat(VERSION, const char *path, struct stat *status) { return lstat(path, status); }
-ALIAS(__fxstatat64, __fxstatat) ALIAS(__xstat64, __xstat) ALIAS(__lxstat64, __lxstat)
+ALIAS(__fxstatat64, __fxstatat)
+ALIAS(__xstat64, __xstat)
+ALIAS(__lxstat64, __lxstat)
 
-EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct statx *status) {
+    EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct statx *status) {
     if (!path || !*path) return syscall(SYS_statx, at, path, flags, mask, status);
     FIND(at, path, FOLLOWS(flags), READ, -1);
     return syscall(SYS_statx, AT_FDCWD, place.real, flags, mask, status);
@@ -51,17 +56,22 @@ READS(int, statfs, true, READ, -1, (const char *path, struct statfs *out), place
 READS(int, statvfs, true, READ, -1, (const char *path, struct statvfs *out), place.real, out)
 READS(long, pathconf, true, READ, -1, (const char *path, int name), place.real, name)
 READS(int, inotify_add_watch, true, READ, -1, (int to, const char *path, uint32_t mask), to, place.real, mask)
-READS(ssize_t, getxattr, true, READ, -1, (const char *path, const char *key, void *out, size_t size), place.real, key, out, size)
-READS(ssize_t, lgetxattr, false, READ, -1, (const char *path, const char *key, void *out, size_t size), place.real, key, out, size)
+READS(ssize_t, getxattr, true, READ, -1, (const char *path, const char *key, void *out, size_t size), place.real, key,
+      out, size)
+READS(ssize_t, lgetxattr, false, READ, -1, (const char *path, const char *key, void *out, size_t size), place.real, key,
+      out, size)
 READS(ssize_t, listxattr, true, READ, -1, (const char *path, char *out, size_t size), place.real, out, size)
 READS(ssize_t, llistxattr, false, READ, -1, (const char *path, char *out, size_t size), place.real, out, size)
 READS(int, scandir, true, LIST, -1,
-      (const char *path, struct dirent ***out, int (*keep)(const struct dirent *), int (*order)(const struct dirent **, const struct dirent **)),
+      (const char *path, struct dirent ***out, int (*keep)(const struct dirent *),
+       int (*order)(const struct dirent **, const struct dirent **)),
       place.real, out, keep, order)
-ALIAS(statfs64, statfs) ALIAS(statvfs64, statvfs) ALIAS(scandir64, scandir)
+ALIAS(statfs64, statfs)
+ALIAS(statvfs64, statvfs)
+ALIAS(scandir64, scandir)
 
-/* A link may be a placeholder, so the caller must ask what it is. */
-EXPORT struct dirent *readdir(DIR *folder) {
+    /* A link may be a placeholder, so the caller must ask what it is. */
+    EXPORT struct dirent *readdir(DIR *folder) {
     struct dirent *entry = NEXT(readdir)(folder);
     if (entry && entry->d_type == DT_LNK) entry->d_type = DT_UNKNOWN;
     return entry;
@@ -88,7 +98,8 @@ EXPORT ssize_t readlinkat(int at, const char *path, char *out, size_t size) {
     return size;
 }
 EXPORT ssize_t readlink(const char *path, char *out, size_t size) { return readlinkat(AT_FDCWD, path, out, size); }
-ALIAS(__readlink_chk, readlink) ALIAS(__readlinkat_chk, readlinkat)
+ALIAS(__readlink_chk, readlink)
+ALIAS(__readlinkat_chk, readlinkat)
 
 EXPORT char *realpath(const char *path, char *out) {
     FIND(AT_FDCWD, path, true, READ, NULL);

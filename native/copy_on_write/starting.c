@@ -18,7 +18,10 @@ __attribute__((constructor)) static void find_own_path(void) {
 
 /* Whether the loader would put this library into a program, and the program would then go through libc. */
 EXPORT bool firstfault_covers(const char *path) {
-    union { Elf64_Ehdr elf; char bytes[4096]; } head = {.bytes = ""};
+    union {
+        Elf64_Ehdr elf;
+        char bytes[4096];
+    } head = {.bytes = ""};
     struct stat status = {0};
     int file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return errno != EACCES;
@@ -35,14 +38,16 @@ EXPORT bool firstfault_covers(const char *path) {
     if (head.elf.e_ident[EI_CLASS] != ELFCLASS64) return false;
     if (memmem(head.bytes, size, "\4\0\0\0Go\0\0", 8)) return false; /* Go's note: it makes its own system calls */
     if (head.elf.e_phoff > (size_t)size) return false;
-    for (size_t i = 0, at = head.elf.e_phoff; i < head.elf.e_phnum && at + sizeof(Elf64_Phdr) <= (size_t)size; i++, at += sizeof(Elf64_Phdr))
+    for (size_t i = 0, at = head.elf.e_phoff; i < head.elf.e_phnum && at + sizeof(Elf64_Phdr) <= (size_t)size;
+         i++, at += sizeof(Elf64_Phdr))
         if (((Elf64_Phdr *)(head.bytes + at))->p_type == PT_INTERP) return true;
     return false;
 }
 
 /* `ldconfig -p` is static and only reads. Triton and ctypes find libraries with it. */
 static bool only_lists_libraries(const char *path, char *const argv[]) {
-    return !strncmp(strrchr(path, '/'), "/ldconfig", strlen("/ldconfig")) && argv[0] && argv[1] && !strcmp(argv[1], "-p");
+    return !strncmp(strrchr(path, '/'), "/ldconfig", strlen("/ldconfig")) && argv[0] && argv[1] &&
+           !strcmp(argv[1], "-p");
 }
 
 struct spawning {
@@ -55,7 +60,8 @@ struct spawning {
 static int start(const char *path, char *const argv[], char *const given[], const struct spawning *spawning) {
     FIND(AT_FDCWD, path, true, READ, errno);
     if (syscall(SYS_faccessat, AT_FDCWD, place.real, X_OK)) return errno;
-    if (!firstfault_covers(place.real) && !only_lists_libraries(place.real, argv) && !report_uncovered(place.name)) return EPERM;
+    if (!firstfault_covers(place.real) && !only_lists_libraries(place.real, argv) && !report_uncovered(place.name))
+        return EPERM;
     /* The path as given, where that will do: a script and a virtual environment's Python find their files by it. */
     if (strcmp(place.name, place.real) || syscall(SYS_faccessat, AT_FDCWD, path, X_OK))
         path = find(&place, AT_FDCWD, path, strcmp(place.name, place.real), READ) ? place.real : path;
@@ -71,11 +77,13 @@ static int start(const char *path, char *const argv[], char *const given[], cons
     strcat(strcpy(preload, PRELOAD), others);
     if (!strstr(others, own_path)) strcat(strcat(preload, *others ? ":" : ""), own_path);
     environment[kept++] = preload, environment[kept++] = (char *)layer_setting(), environment[kept] = NULL;
-    if (spawning) return NEXT(posix_spawn)(spawning->pid, path, spawning->actions, spawning->attributes, argv, environment);
+    if (spawning)
+        return NEXT(posix_spawn)(spawning->pid, path, spawning->actions, spawning->attributes, argv, environment);
     return syscall(SYS_execve, path, argv, environment), errno;
 }
 
-static int search_and_start(const char *name, char *const argv[], char *const environment[], const struct spawning *spawning) {
+static int search_and_start(const char *name, char *const argv[], char *const environment[],
+                            const struct spawning *spawning) {
     char path[PATH_MAX];
     int error = ENOENT;
     const char *folders = strchr(name, '/') ? "" : getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
@@ -97,11 +105,19 @@ static int search_and_start(const char *name, char *const argv[], char *const en
     return error;
 }
 
-EXPORT int execve(const char *path, char *const argv[], char *const environment[]) { return errno = start(path, argv, environment, NULL), -1; }
-EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) { return errno = search_and_start(name, argv, environment, NULL), -1; }
+EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
+    return errno = start(path, argv, environment, NULL), -1;
+}
+EXPORT int execvpe(const char *name, char *const argv[], char *const environment[]) {
+    return errno = search_and_start(name, argv, environment, NULL), -1;
+}
 EXPORT int execv(const char *path, char *const argv[]) { return errno = start(path, argv, environ, NULL), -1; }
-EXPORT int execvp(const char *name, char *const argv[]) { return errno = search_and_start(name, argv, environ, NULL), -1; }
-EXPORT int fexecve(int file, char *const argv[], char *const environment[]) { return execve(descriptor_path((char[32]){0}, file), argv, environment); }
+EXPORT int execvp(const char *name, char *const argv[]) {
+    return errno = search_and_start(name, argv, environ, NULL), -1;
+}
+EXPORT int fexecve(int file, char *const argv[], char *const environment[]) {
+    return execve(descriptor_path((char[32]){0}, file), argv, environment);
+}
 
 #define LISTED(function, call, environment)                              \
     EXPORT int function(const char *name, const char *first, ...) {      \

@@ -34,13 +34,19 @@ static int open_in_layer(int at, const char *path, int flags, mode_t mode) {
         va_end(rest);                                                                               \
         mode;                                                                                       \
     })
-EXPORT int openat(int at, const char *path, int flags, ...) { return open_in_layer(at, path, flags, MODE_AFTER(flags)); }
+EXPORT int openat(int at, const char *path, int flags, ...) {
+    return open_in_layer(at, path, flags, MODE_AFTER(flags));
+}
 EXPORT int open(const char *path, int flags, ...) { return open_in_layer(AT_FDCWD, path, flags, MODE_AFTER(flags)); }
-EXPORT int creat(const char *path, mode_t mode) { return open_in_layer(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, mode); }
-ALIAS(open64, open) ALIAS(__open_2, open) ALIAS(__open64_2, open) ALIAS(creat64, creat)
-ALIAS(openat64, openat) ALIAS(__openat_2, openat) ALIAS(__openat64_2, openat)
+EXPORT int creat(const char *path, mode_t mode) {
+    return open_in_layer(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, mode);
+}
+ALIAS(open64, open)
+ALIAS(__open_2, open)
+ALIAS(__open64_2, open) ALIAS(creat64, creat) ALIAS(openat64, openat) ALIAS(__openat_2, openat)
+    ALIAS(__openat64_2, openat)
 
-static int flags_of(const char *mode) {
+        static int flags_of(const char *mode) {
     if (*mode == 'r') return strchr(mode, '+') ? O_RDWR : O_RDONLY;
     return O_WRONLY | O_CREAT | (*mode == 'w' ? O_TRUNC : 0) | (strchr(mode, 'x') ? O_EXCL : 0);
 }
@@ -65,9 +71,11 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {
     if (!path && !(path = name_of(fileno(stream), name))) return NEXT(freopen)(NULL, mode, stream);
     return find_to_open(&place, AT_FDCWD, path, flags_of(mode)) ? NEXT(freopen)(place.real, mode, stream) : NULL;
 }
-ALIAS(fopen64, fopen) ALIAS(freopen64, freopen)
+ALIAS(fopen64, fopen)
+ALIAS(freopen64, freopen)
 
-EXPORT int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int descriptor, const char *path, int flags, mode_t mode) {
+EXPORT int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int descriptor, const char *path,
+                                            int flags, mode_t mode) {
     struct place place;
     if (!find_to_open(&place, AT_FDCWD, path, flags)) return errno;
     return NEXT(posix_spawn_file_actions_addopen)(actions, descriptor, place.real, flags, mode);
@@ -88,9 +96,11 @@ EXPORT int mkostemps(char *template, int suffix, int flags) {
 EXPORT int mkstemp(char *template) { return mkostemps(template, 0, 0); }
 EXPORT int mkstemps(char *template, int suffix) { return mkostemps(template, suffix, 0); }
 EXPORT int mkostemp(char *template, int flags) { return mkostemps(template, 0, flags); }
-ALIAS(mkostemps64, mkostemps) ALIAS(mkstemp64, mkstemp) ALIAS(mkstemps64, mkstemps) ALIAS(mkostemp64, mkostemp)
+ALIAS(mkostemps64, mkostemps)
+ALIAS(mkstemp64, mkstemp)
+ALIAS(mkstemps64, mkstemps) ALIAS(mkostemp64, mkostemp)
 
-EXPORT char *mkdtemp(char *template) {
+    EXPORT char *mkdtemp(char *template) {
     FIND(AT_FDCWD, template, false, MOVE, NULL);
     return NEXT(mkdtemp)(place.real) ? copy_ending(template, place.real, 0), template : NULL;
 }
@@ -113,13 +123,18 @@ CHANGES(mkfifoat, at, false, ADD, (int at, const char *path, mode_t mode), AT_FD
 CHANGES(symlinkat, at, false, ADD, (const char *target, int at, const char *path), target, AT_FDCWD, place.real)
 CHANGES(unlinkat, at, false, REMOVE, (int at, const char *path, int flags), AT_FDCWD, place.real, flags)
 CHANGES(remove, AT_FDCWD, false, REMOVE, (const char *path), place.real)
-CHANGES(fchmodat, at, FOLLOWS(flags), ALTER, (int at, const char *path, mode_t mode, int flags), AT_FDCWD, place.real, mode, flags)
+CHANGES(fchmodat, at, FOLLOWS(flags), ALTER, (int at, const char *path, mode_t mode, int flags), AT_FDCWD, place.real,
+        mode, flags)
 CHANGES(utime, AT_FDCWD, true, ALTER, (const char *path, const struct utimbuf *times), place.real, times)
 CHANGES(utimes, AT_FDCWD, true, ALTER, (const char *path, const struct timeval times[2]), place.real, times)
 CHANGES(lutimes, AT_FDCWD, false, ALTER, (const char *path, const struct timeval times[2]), place.real, times)
-CHANGES(utimensat, at, FOLLOWS(flags), ALTER, (int at, const char *path, const struct timespec times[2], int flags), AT_FDCWD, place.real, times, flags)
-CHANGES(setxattr, AT_FDCWD, true, ALTER, (const char *path, const char *key, const void *value, size_t size, int flags), place.real, key, value, size, flags)
-CHANGES(lsetxattr, AT_FDCWD, false, ALTER, (const char *path, const char *key, const void *value, size_t size, int flags), place.real, key, value, size, flags)
+CHANGES(utimensat, at, FOLLOWS(flags), ALTER, (int at, const char *path, const struct timespec times[2], int flags),
+        AT_FDCWD, place.real, times, flags)
+CHANGES(setxattr, AT_FDCWD, true, ALTER, (const char *path, const char *key, const void *value, size_t size, int flags),
+        place.real, key, value, size, flags)
+CHANGES(lsetxattr, AT_FDCWD, false, ALTER,
+        (const char *path, const char *key, const void *value, size_t size, int flags), place.real, key, value, size,
+        flags)
 CHANGES(removexattr, AT_FDCWD, true, ALTER, (const char *path, const char *key), place.real, key)
 CHANGES(lremovexattr, AT_FDCWD, false, ALTER, (const char *path, const char *key), place.real, key)
 ALIAS(truncate64, truncate)
@@ -144,7 +159,9 @@ EXPORT int rmdir(const char *path) { return unlinkat(AT_FDCWD, path, AT_REMOVEDI
 EXPORT int chmod(const char *path, mode_t mode) { return fchmodat(AT_FDCWD, path, mode, 0); }
 EXPORT int lchmod(const char *path, mode_t mode) { return fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW); }
 EXPORT int chown(const char *path, uid_t user, gid_t group) { return fchownat(AT_FDCWD, path, user, group, 0); }
-EXPORT int lchown(const char *path, uid_t user, gid_t group) { return fchownat(AT_FDCWD, path, user, group, AT_SYMLINK_NOFOLLOW); }
+EXPORT int lchown(const char *path, uid_t user, gid_t group) {
+    return fchownat(AT_FDCWD, path, user, group, AT_SYMLINK_NOFOLLOW);
+}
 
 /* A descriptor that was opened for reading is of the real file, whose mode and times these would change. */
 #define BY_NAME(function, parameters, by_name, ...)                                                        \
@@ -157,7 +174,8 @@ BY_NAME(fchmod, (int file, mode_t mode), chmod(name, mode), mode)
 BY_NAME(fchown, (int file, uid_t user, gid_t group), chown(name, user, group), user, group)
 BY_NAME(futimens, (int file, const struct timespec times[2]), utimensat(AT_FDCWD, name, times, 0), times)
 BY_NAME(futimes, (int file, const struct timeval times[2]), utimes(name, times), times)
-BY_NAME(fsetxattr, (int file, const char *key, const void *value, size_t size, int flags), setxattr(name, key, value, size, flags), key, value, size, flags)
+BY_NAME(fsetxattr, (int file, const char *key, const void *value, size_t size, int flags),
+        setxattr(name, key, value, size, flags), key, value, size, flags)
 BY_NAME(fremovexattr, (int file, const char *key), removexattr(name, key), key)
 
 EXPORT int futimesat(int at, const char *path, const struct timeval times[2]) {
@@ -178,7 +196,9 @@ EXPORT int renameat2(int from_at, const char *from, int at, const char *path, un
     if (!flags) return syscall(SYS_renameat, AT_FDCWD, source.real, AT_FDCWD, place.real);
     return syscall(SYS_renameat2, AT_FDCWD, source.real, AT_FDCWD, place.real, flags);
 }
-EXPORT int renameat(int from_at, const char *from, int at, const char *path) { return renameat2(from_at, from, at, path, 0); }
+EXPORT int renameat(int from_at, const char *from, int at, const char *path) {
+    return renameat2(from_at, from, at, path, 0);
+}
 EXPORT int rename(const char *from, const char *path) { return renameat2(AT_FDCWD, from, AT_FDCWD, path, 0); }
 
 EXPORT int linkat(int from_at, const char *from, int at, const char *path, int flags) {
@@ -190,7 +210,8 @@ EXPORT int linkat(int from_at, const char *from, int at, const char *path, int f
 EXPORT int link(const char *from, const char *path) { return linkat(AT_FDCWD, from, AT_FDCWD, path, 0); }
 
 /* An address has room for only a short path, so one within the layer is named through its folder's descriptor. */
-static int with_address(__typeof__(&bind) call, int socket, const struct sockaddr_un *address, socklen_t size, enum purpose purpose) {
+static int with_address(__typeof__(&bind) call, int socket, const struct sockaddr_un *address, socklen_t size,
+                        enum purpose purpose) {
     size_t start = offsetof(struct sockaddr_un, sun_path);
     if (!address || size <= start || size > sizeof *address || address->sun_family != AF_UNIX || !*address->sun_path)
         return call(socket, (const struct sockaddr *)address, size);
@@ -225,7 +246,9 @@ EXPORT int getsockname(int socket, __SOCKADDR_ARG address, socklen_t *size) {
     socklen_t room = *size;
     struct sockaddr_un *own = address.__sockaddr_un__;
     int result = NEXT(getsockname)(socket, address, size);
-    if (result || *size > room || *size <= sizeof own->sun_family || own->sun_family != AF_UNIX || *own->sun_path != '/') return result;
+    if (result || *size > room || *size <= sizeof own->sun_family || own->sun_family != AF_UNIX ||
+        *own->sun_path != '/')
+        return result;
     char path[PATH_MAX] = "";
     memcpy(path, own->sun_path, *size - sizeof own->sun_family);
     strcpy(own->sun_path, strip_layer(path));

@@ -14,9 +14,13 @@ extern void *__dso_handle __attribute__((visibility("hidden")));
 
 #if defined(__x86_64__) || defined(__aarch64__) /* where libc's `struct stat` is the kernel's */
 int stat(const char *path, void *status) { return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0); }
-int lstat(const char *path, void *status) { return syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW); }
+int lstat(const char *path, void *status) {
+    return syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
 int fstat(int file, void *status) { return syscall(SYS_fstat, file, status); }
-int mknod(const char *path, unsigned mode, uint64_t device) { return syscall(SYS_mknodat, AT_FDCWD, path, mode, device); }
+int mknod(const char *path, unsigned mode, uint64_t device) {
+    return syscall(SYS_mknodat, AT_FDCWD, path, mode, device);
+}
 #endif
 
 #ifdef SYS_statx

@@ -29,7 +29,7 @@ struct table {
     uint32_t capacity;
     struct table_state {
         struct table_header *header;
-        uint32_t backed;   /* rows that have disk space */
+        uint32_t backed; /* rows that have disk space */
         uint32_t released; /* the first free row, from 1 */
         bool opened;
         struct table *next;

@@ -57,7 +57,8 @@ TIMES_1024(THUNK)
 static void *const thunks[COUNT(bindings)] = {TIMES_1024(THUNK_ENTRY)};
 
 static bool serves(size_t at, const struct binding *binding) {
-    return thunks[at] == (void *)binding->real || (bindings[at].real == binding->real && bindings[at].handler == binding->handler);
+    return thunks[at] == (void *)binding->real ||
+           (bindings[at].real == binding->real && bindings[at].handler == binding->handler);
 }
 
 void *substitute(const struct binding *binding) {
@@ -72,7 +73,8 @@ void *substitute(const struct binding *binding) {
     return binding->real;
 }
 
-uint64_t call_exported(const struct interface *interface, const char *name, struct binding *binding, struct call *call) {
+uint64_t call_exported(const struct interface *interface, const char *name, struct binding *binding,
+                       struct call *call) {
     if (!__atomic_load_n(&binding->real, __ATOMIC_ACQUIRE)) {
         struct binding found = {.real = find_real(name)};
         if (!found.real) return interface->result_when_absent;

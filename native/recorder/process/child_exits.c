@@ -68,7 +68,8 @@ EXPORT int waitid(idtype_t kind, id_t id, siginfo_t *child, int options) {
 /* A process that the job itself told to end has not failed. A target of 0 stands for any group. */
 static void note_kill(pid_t target, int signal) {
     bool ends = signal == SIGTERM || signal == SIGKILL || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
-    if (ends && target != getpid()) journal_add("kills", (struct entry){now(), target > 0 ? target : 0, getpid(), signal, {""}});
+    if (ends && target != getpid())
+        journal_add("kills", (struct entry){now(), target > 0 ? target : 0, getpid(), signal, {""}});
 }
 
 EXPORT int kill(pid_t target, int signal) {

@@ -29,7 +29,8 @@ static const char *shell_command(char *const argv[]) {
 
 static void note_exec(const char *name, bool search, char *const argv[], char *const environment[]) {
     enum preload_failure failure = preload_failure_of(name, search, environment);
-    if (failure) journal_add("unhooked", (struct entry){now(), getpid(), getppid(), failure, {name, shell_command(argv)}});
+    if (failure)
+        journal_add("unhooked", (struct entry){now(), getpid(), getppid(), failure, {name, shell_command(argv)}});
 }
 
 EXPORT int execve(const char *path, char *const argv[], char *const environment[]) {
@@ -106,7 +107,8 @@ SPAWN(posix_spawnp, true)
 
 static void note_shell(const char *command) {
     enum preload_failure failure = command ? preload_failure_of(SHELL, false, environ) : WILL_LOAD;
-    if (failure == ENVIRONMENT_CLEARED) journal_add("unhooked", (struct entry){now(), 0, getpid(), failure, {SHELL, command}});
+    if (failure == ENVIRONMENT_CLEARED)
+        journal_add("unhooked", (struct entry){now(), 0, getpid(), failure, {SHELL, command}});
 }
 
 EXPORT int system(const char *command) {

@@ -15,7 +15,7 @@ struct entry {
     uint64_t time;
     pid_t pid;
     pid_t parent;
-    uint64_t number;      /* its meaning depends on the journal */
+    uint64_t number; /* its meaning depends on the journal */
     const char *texts[2]; /* the second may be NULL */
 };
 

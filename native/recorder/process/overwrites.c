@@ -31,7 +31,8 @@ static bool is_repeat(ino_t inode, int rank) {
 static __attribute__((noinline)) void note_overwrite(int file) {
     int program_errno = errno, rank = launcher_rank();
     struct stat status;
-    if (rank >= 0 && run_folder() && !fstat(file, &status) && S_ISREG(status.st_mode) && !is_repeat(status.st_ino, rank)) {
+    if (rank >= 0 && run_folder() && !fstat(file, &status) && S_ISREG(status.st_mode) &&
+        !is_repeat(status.st_ino, rank)) {
         char link[DESCRIPTOR_PATH_MAX], path[1024] = "";
         if (readlink(descriptor_path(link, file), path, sizeof path - 1) > 0)
             journal_add("overwrites", (struct entry){now(), getpid(), getppid(), status.st_ino, {path}});
@@ -75,4 +76,6 @@ static FILE *stream_opened(FILE *stream, const char *path, const char *mode) {
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode) { return stream_opened(NEXT(fopen)(path, mode), path, mode); }
-EXPORT FILE *fopen64(const char *path, const char *mode) { return stream_opened(NEXT(fopen64)(path, mode), path, mode); }
+EXPORT FILE *fopen64(const char *path, const char *mode) {
+    return stream_opened(NEXT(fopen64)(path, mode), path, mode);
+}

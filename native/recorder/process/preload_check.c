@@ -45,7 +45,8 @@ static enum preload_failure failure_in_header(int file) {
     if (header.e_machine != __ehdr_start.e_machine) return OTHER_ARCHITECTURE;
     ElfW(Phdr) segment;
     for (size_t i = 0; i < header.e_phnum; i++)
-        if (!read_at(file, &segment, sizeof segment, header.e_phoff + i * sizeof segment) || segment.p_type == PT_INTERP)
+        if (!read_at(file, &segment, sizeof segment, header.e_phoff + i * sizeof segment) ||
+            segment.p_type == PT_INTERP)
             return WILL_LOAD;
     return STATICALLY_LINKED;
 }
@@ -80,10 +81,8 @@ enum preload_failure preload_failure_of(const char *name, bool search, char *con
     int program_errno = errno;
     struct stat status;
     enum preload_failure failure = WILL_LOAD;
-    if (search && !strchr(name, '/'))
-        failure = failure_along_path(name, environment);
-    else if (is_program(name, &status))
-        failure = failure_in_file(name, &status, environment);
+    if (search && !strchr(name, '/')) failure = failure_along_path(name, environment);
+    else if (is_program(name, &status)) failure = failure_in_file(name, &status, environment);
     errno = program_errno;
     return failure;
 }

@@ -70,7 +70,8 @@ static uintptr_t count_in(struct map *map, uint64_t key, bool add) {
 }
 
 static bool needs_sample(const struct launch *launch, bool count) {
-    uint64_t shape = hash_bytes(hash_bytes(launch->kernel, launch->grid, sizeof launch->grid), launch->block, sizeof launch->block);
+    uint64_t shape =
+        hash_bytes(hash_bytes(launch->kernel, launch->grid, sizeof launch->grid), launch->block, sizeof launch->block);
     uint64_t taken = count_in(&samples_by_shape, shape, false);
     if (taken >= request.samples) return false;
     if (!taken && count_in(&shapes_by_kernel, launch->kernel, count) >= MOST_SHAPES * request.samples) return false;
@@ -79,7 +80,8 @@ static bool needs_sample(const struct launch *launch, bool count) {
 }
 
 static bool wanted(const struct launch *launch, bool count) {
-    if (capture_mode == CAPTURE_OFF || capture_mode == CAPTURE_SERIAL || found || launch->number <= request.after) return false;
+    if (capture_mode == CAPTURE_OFF || capture_mode == CAPTURE_SERIAL || found || launch->number <= request.after)
+        return false;
     if (request.block[0] && memcmp(request.block, launch->block, sizeof request.block)) return false;
     recorder_lock();
     bool matches = name_matches(launch->kernel) && (capture_mode != CAPTURE_SAMPLE || needs_sample(launch, count));
@@ -94,7 +96,12 @@ bool capture_might_want(const struct launch *launch) { return wanted(launch, fal
 static struct capture *add_row(const struct launch *launch, uint64_t bytes, enum capture_state state) {
     struct capture *row = table_add(&captures);
     if (!row) return NULL;
-    *row = (struct capture){launch->number, now(), bytes, .api = launch->api, .state = state, .kernel = launch->kernel,
+    *row = (struct capture){launch->number,
+                            now(),
+                            bytes,
+                            .api = launch->api,
+                            .state = state,
+                            .kernel = launch->kernel,
                             .in_graph = launch->graph != 0};
     memcpy(row->grid, launch->grid, sizeof row->grid);
     memcpy(row->block, launch->block, sizeof row->block);

@@ -5,7 +5,8 @@
  *         number = capture_open(launch, bytes); capture_write(number, ...); capture_set(number, CAPTURE_RUNNING);
  *         launch it, wait, capture_timed(...); capture_set(number, how it ended);
  *     }
- * A hook that outlives a fault may hold the bytes in memory, and open a capture only once it knows how the launch ended.
+ * A hook that outlives a fault may hold the bytes in memory, and open a capture only once it knows how the launch
+ * ended.
  */
 #pragma once
 

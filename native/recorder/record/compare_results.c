@@ -48,8 +48,7 @@ static bool differ_by_rounding(const void *first, const void *second, size_t siz
             if (isnan(a) || isnan(b)) return false;
             if (!judging)
                 total += fabs(a), count++, in_words += format->bytes == 2 && is_half_of_a_word(first, second, at, size);
-            else if (fabs(a - b) > format->tolerance * (fabs(a) + total / count))
-                return false;
+            else if (fabs(a - b) > format->tolerance * (fabs(a) + total / count)) return false;
         }
     size_t whole = size - size % format->bytes;
     return in_words < count && !memcmp((const char *)first + whole, (const char *)second + whole, size - whole);

@@ -4,7 +4,8 @@
 
 static double half_value(uint16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY) : (exponent ? (fraction + 1024.0) * (1 << (exponent - 1)) : fraction) / (1 << 24);
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                                 : (exponent ? (fraction + 1024.0) * (1 << (exponent - 1)) : fraction) / (1 << 24);
     return bits >> 15 ? -size : size;
 }
 

@@ -15,15 +15,13 @@ enum { OWNED_BY_INTERPRETER = 3, MOST_FRAMES = 256, MOST_CACHED = 1 << 16 };
 /* Byte offsets in 64-bit CPython with the GIL. For a new version, print them with offsetof from its headers. */
 static const struct layout {
     int minor;
-    int thread_cframe, current_frame;                /* in PyThreadState, then in _PyCFrame where there is one */
-    int previous, code, instruction, owner;          /* in the frame; in 3.10 the instruction is an index */
-    int filename, line_table, bytecode;              /* in PyCodeObject */
-    int ascii_data, compact_data;                    /* sizeof PyASCIIObject, PyCompactUnicodeObject */
+    int thread_cframe, current_frame; /* in PyThreadState, then in _PyCFrame where there is one */
+    int previous, code, instruction, owner; /* in the frame; in 3.10 the instruction is an index */
+    int filename, line_table, bytecode; /* in PyCodeObject */
+    int ascii_data, compact_data; /* sizeof PyASCIIObject, PyCompactUnicodeObject */
 } layouts[] = {
-    {10, NONE, 24, 24, 32, 96, NONE, 104, 120, NONE, 48, 72},
-    {11, 56, 8, 48, 32, 56, 69, 112, 136, 184, 48, 72},
-    {12, 56, 0, 8, 0, 56, 70, 112, 136, 192, 40, 56},
-    {13, NONE, 72, 8, 0, 56, 70, 112, 136, 200, 40, 56},
+    {10, NONE, 24, 24, 32, 96, NONE, 104, 120, NONE, 48, 72}, {11, 56, 8, 48, 32, 56, 69, 112, 136, 184, 48, 72},
+    {12, 56, 0, 8, 0, 56, 70, 112, 136, 192, 40, 56},         {13, NONE, 72, 8, 0, 56, 70, 112, 136, 200, 40, 56},
     {14, NONE, 72, 8, 0, 56, 74, 112, 136, 208, 40, 56},
 };
 
@@ -51,14 +49,15 @@ static void find_python(void) {
     python.code_type = dlsym(RTLD_DEFAULT, "PyCode_Type");
     python.string_type = dlsym(RTLD_DEFAULT, "PyUnicode_Type");
     /* A free-threaded build has larger objects, as has one with reference tracing before 3.13. */
-    bool other_objects = dlsym(RTLD_DEFAULT, "_Py_MergeZeroLocalRefcount") ||
-                         (minor < 13 && dlsym(RTLD_DEFAULT, "_Py_ForgetReference"));
+    bool other_objects =
+        dlsym(RTLD_DEFAULT, "_Py_MergeZeroLocalRefcount") || (minor < 13 && dlsym(RTLD_DEFAULT, "_Py_ForgetReference"));
     dlerror();
     bool usable = major == 3 && sizeof(void *) == 8 && !other_objects && python.is_initialized && python.this_thread &&
                   python.line_at && python.code_type && python.string_type;
     for (size_t i = 0; usable && i < COUNT(layouts); i++)
         if (layouts[i].minor == minor) python.layout = &layouts[i];
-    if (!python.layout) report_unwatched("the Python line of each launch, which needs CPython 3.10 to 3.14 with the GIL");
+    if (!python.layout)
+        report_unwatched("the Python line of each launch, which needs CPython 3.10 to 3.14 with the GIL");
 }
 
 /* Writes a str as the bytes of a path: UTF-8, with escaped surrogates as the bytes that they stand for. */
@@ -70,9 +69,13 @@ static bool encode_path(const char *string, char *path) {
     if (!compact || length >= PATH_MAX / 4) return false;
     const char *data = string + (ascii ? python.layout->ascii_data : python.layout->compact_data);
     for (size_t i = 0; i < length; i++) {
-        uint32_t point = width == 1 ? ((const uint8_t *)data)[i]
-                       : width == 2 ? ((const uint16_t *)data)[i] : ((const uint32_t *)data)[i];
-        int trailing = point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF) ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+        uint32_t point = width == 1   ? ((const uint8_t *)data)[i]
+                         : width == 2 ? ((const uint16_t *)data)[i]
+                                      : ((const uint32_t *)data)[i];
+        int trailing = point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF) ? 0
+                       : point < 0x800                                      ? 1
+                       : point < 0x10000                                    ? 2
+                                                                            : 3;
         *path++ = trailing ? 0xFF80 >> trailing | point >> 6 * trailing : point;
         while (trailing--) *path++ = 0x80 | (point >> 6 * trailing & 0x3F);
     }
@@ -81,9 +84,9 @@ static bool encode_path(const char *string, char *path) {
 }
 
 static bool is_users(const char *path) {
-    static const char *const libraries[] = {"/site-packages/", "/dist-packages/", "/lib/python3.", "/lib64/python3.",
-                                            "/pyopencl/", "/torchinductor_", "/firstfault/platforms/",
-                                            "/firstfault/watch/"};
+    static const char *const libraries[] = {"/site-packages/",        "/dist-packages/",   "/lib/python3.",
+                                            "/lib64/python3.",        "/pyopencl/",        "/torchinductor_",
+                                            "/firstfault/platforms/", "/firstfault/watch/"};
     if (path[0] == '<')
         return !strcmp(path, "<string>") || !strncmp(path, "<stdin", 6) || !strncmp(path, "<python-input", 13) ||
                !strncmp(path, "<ipython", 8);
@@ -98,7 +101,8 @@ static bool is_our_hook(const char *path) { return strstr(path, "/firstfault/pla
  * the program's calls on. */
 static bool is_own_work(const char *code) {
     char name[PATH_MAX];
-    return encode_path(pointer_at(code, python.layout->filename + NAME_AFTER_FILENAME), name) && strstr(name, "own_work");
+    return encode_path(pointer_at(code, python.layout->filename + NAME_AFTER_FILENAME), name) &&
+           strstr(name, "own_work");
 }
 
 /* Packed so that it fits a map's value. */

@@ -146,7 +146,8 @@ static void keep_allocations(void) {
     uint32_t length = table_length(&allocations);
     while (table_length(&allocations_at_failure) < length)
         if (!table_add(&allocations_at_failure)) return;
-    if (length) memcpy(table_row(&allocations_at_failure, 1), table_row(&allocations, 1), length * sizeof(struct allocation));
+    if (length)
+        memcpy(table_row(&allocations_at_failure, 1), table_row(&allocations, 1), length * sizeof(struct allocation));
 }
 
 bool record_failure(struct failed_call call) {
@@ -156,8 +157,13 @@ bool record_failure(struct failed_call call) {
     struct failure *row = keyed_row(&failures, &failures_by_key, hash_bytes(0, key, sizeof key));
     bool first = row && !row->count;
     if (first)
-        *row = (struct failure){.time = now(), .after_launch = launched, .api = call.api, .result = call.result,
-                                .call = key[2], .subject = key[3], .own = site.own};
+        *row = (struct failure){.time = now(),
+                                .after_launch = launched,
+                                .api = call.api,
+                                .result = call.result,
+                                .call = key[2],
+                                .subject = key[3],
+                                .own = site.own};
     if (row) {
         row->count++;
         row->last_time = now(), row->last_after_launch = launched;

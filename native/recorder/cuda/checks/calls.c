@@ -17,8 +17,7 @@ void keep_memory_map(void) {
     char path[PATH_MAX], chunk[4096];
     int from = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
     int to = process_file(path, "maps") ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
-    for (ssize_t size; to >= 0 && (size = read(from, chunk, sizeof chunk)) > 0 && write(to, chunk, size) == size;) {
-    }
+    for (ssize_t size; to >= 0 && (size = read(from, chunk, sizeof chunk)) > 0 && write(to, chunk, size) == size;) {}
     if (from >= 0) close(from);
     if (to >= 0) close(to);
 }
@@ -32,7 +31,8 @@ HIDES(vfprintf)
 /* With dumps on, the driver gives a failed device assert some other error code. It still prints the assertion, piece
  * by piece and before any call fails, and that is the only sign of it when no dump is written. */
 EXPORT int vfprintf(FILE *stream, const char *format, va_list values) {
-    if (format[0] == ']' && !strcmp(format, "] Assertion `%s") && strstr(object_holding(__builtin_return_address(0)), "libcuda"))
+    if (format[0] == ']' && !strcmp(format, "] Assertion `%s") &&
+        strstr(object_holding(__builtin_return_address(0)), "libcuda"))
         assertion_has_failed = true;
     return NEXT(vfprintf)(stream, format, values);
 }
@@ -46,10 +46,8 @@ static __attribute__((noinline)) int note_failure(const struct call *call, struc
     failure.device = current_device();
     failure.result = result;
     failure.call = call->binding->name;
-    if (result == CUDA_OUT_OF_MEMORY)
-        note_free_memory(failure.device);
-    else
-        failure.size = 0;
+    if (result == CUDA_OUT_OF_MEMORY) note_free_memory(failure.device);
+    else failure.size = 0;
     if (record_failure(failure) && is_kernel_fault(result)) {
         kernel_has_faulted = true;
         keep_memory_map();
@@ -66,7 +64,8 @@ int fault_missed_by_wait(bool of_context) {
 int forward_checked(struct call *call, const struct failed_call *failure) {
     EACH_CHECK(before_call) check->before_call(call);
     int result = forward(call);
-    if (call->binding->variant & WAITS && !result) result = fault_missed_by_wait(call->binding->variant & WAITS_FOR_CONTEXT);
+    if (call->binding->variant & WAITS && !result)
+        result = fault_missed_by_wait(call->binding->variant & WAITS_FOR_CONTEXT);
     EACH_CHECK(collect) check->collect();
     EACH_CHECK(after_call) check->after_call(call, result);
     if (result == CUDA_OK || result == CUDA_NOT_READY) return result;

@@ -9,7 +9,7 @@
 /* A launch of a kernel or of a graph, on its way to the driver. */
 struct launch_context {
     struct call *call;
-    struct launch *launch;         /* it has no number while its stream is being captured */
+    struct launch *launch; /* it has no number while its stream is being captured */
     const struct request *request; /* NULL for a graph */
     handle stream;
     const struct check *const *next;

@@ -6,7 +6,14 @@
 typedef void *handle;
 typedef uint64_t device_pointer;
 
-enum { CUDA_OK = 0, CUDA_INVALID_VALUE = 1, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_INITIALIZED = 3, CUDA_NOT_READY = 600, CUDA_ASSERT = 710 };
+enum {
+    CUDA_OK = 0,
+    CUDA_INVALID_VALUE = 1,
+    CUDA_OUT_OF_MEMORY = 2,
+    CUDA_NOT_INITIALIZED = 3,
+    CUDA_NOT_READY = 600,
+    CUDA_ASSERT = 710
+};
 
 static inline bool is_kernel_fault(int result) {
     return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);

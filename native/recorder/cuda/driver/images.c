@@ -59,7 +59,8 @@ static size_t cubin_size(const char *image) {
     Elf64_Ehdr header;
     Elf64_Shdr section;
     memcpy(&header, image, sizeof header);
-    size_t size = larger(header.e_shoff + header.e_shnum * sizeof section, header.e_phoff + header.e_phnum * header.e_phentsize);
+    size_t size =
+        larger(header.e_shoff + header.e_shnum * sizeof section, header.e_phoff + header.e_phnum * header.e_phentsize);
     for (size_t i = 0; i < header.e_shnum; i++) {
         memcpy(&section, image + header.e_shoff + i * sizeof section, sizeof section);
         /* NVIDIA's own section types include some that take no room in the file. */

@@ -20,7 +20,7 @@ static const struct {
 } hooks[] = {
     {"cuGetProcAddress", on_resolve},
     {"cuGetExportTable", NULL}, /* private, and its failures are routine */
-    {"cuCtxGetCurrent", NULL},  /* the runtime asks these around every launch */
+    {"cuCtxGetCurrent", NULL}, /* the runtime asks these around every launch */
     {"cuCtxGetDevice", NULL},
     {"cuLaunchKernel", on_launch},
     {"cuLaunchCooperativeKernel", on_cooperative_launch},
@@ -84,8 +84,9 @@ static const struct {
 
 /* Questions and settings, which neither queue work nor wait for it; and kernel launches. */
 static bool is_question_or_launch(const char *name) {
-    static const char *const parts[] = {"Get", "IsCapturing", "Occupancy", "SetAttribute", "TensorMap", "EventQuery",
-                                        "CaptureMode", "LaunchKernel", "LaunchCooperativeKernel"};
+    static const char *const parts[] = {"Get",          "IsCapturing",  "Occupancy",
+                                        "SetAttribute", "TensorMap",    "EventQuery",
+                                        "CaptureMode",  "LaunchKernel", "LaunchCooperativeKernel"};
     for (size_t i = 0; i < COUNT(parts); i++)
         if (strstr(name, parts[i])) return true;
     return false;
@@ -93,7 +94,8 @@ static bool is_question_or_launch(const char *name) {
 
 static uint32_t waiting_flags(const char *name) {
     static const char *const waits[] = {"cuStreamSynchronize", "cuStreamQuery", "cuEventSynchronize", "cuEventQuery",
-                                        "cuMemcpyDtoH", "cuMemcpyAtoH", "cuMemcpy", "cuMemcpy2D", "cuMemcpy2DUnaligned", "cuMemcpy3D"};
+                                        "cuMemcpyDtoH",        "cuMemcpyAtoH",  "cuMemcpy",           "cuMemcpy2D",
+                                        "cuMemcpy2DUnaligned", "cuMemcpy3D"};
     for (size_t i = 0; i < COUNT(waits); i++)
         if (!strcmp(name, waits[i])) return WAITS;
     return strcmp(name, "cuCtxSynchronize") ? 0 : WAITS | WAITS_FOR_CONTEXT;

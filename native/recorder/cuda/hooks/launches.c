@@ -32,10 +32,8 @@ static int launch_kernel(struct call *call, const struct request *request) {
         recorder_unlock();
     }
     if (forward_launch(call, &launch, request, request->stream) == CUDA_OK) {
-        if (captured)
-            remember_captured(&launch);
-        else
-            launch_accepted(&launch, request->stream);
+        if (captured) remember_captured(&launch);
+        else launch_accepted(&launch, request->stream);
         return CUDA_OK;
     }
 

@@ -33,7 +33,8 @@ uint64_t on_open_shared(struct call *call) {
     int result = FORWARD(0);
     device_pointer base;
     size_t size;
-    if (!result && !driver()->cuMemGetAddressRange_v2(&base, &size, *ARG(device_pointer *, 0))) allocated(call, base, size);
+    if (!result && !driver()->cuMemGetAddressRange_v2(&base, &size, *ARG(device_pointer *, 0)))
+        allocated(call, base, size);
     return result;
 }
 
@@ -51,7 +52,8 @@ uint64_t on_free_async(struct call *call) {
 /* One call can undo several adjacent mappings. */
 uint64_t on_unmap(struct call *call) {
     EACH_CHECK(on_unmap) check->on_unmap(call->words[0], call->words[1]);
-    for (device_pointer address = call->words[0], size = 1; size && address < call->words[0] + call->words[1]; address += size) {
+    for (device_pointer address = call->words[0], size = 1; size && address < call->words[0] + call->words[1];
+         address += size) {
         recorder_lock();
         size = find_allocation(address) ? find_allocation(address)->size : 0;
         recorder_unlock();

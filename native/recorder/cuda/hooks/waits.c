@@ -39,7 +39,9 @@ static int wait_for_stream(struct call *call, handle stream) {
 
 uint64_t on_stream_wait(struct call *call) { return wait_for_stream(call, stream_of(call, ARG(handle, 0))); }
 
-uint64_t on_stream_query(struct call *call) { return wait_for(call, mark_now(stream_key(stream_of(call, ARG(handle, 0))))); }
+uint64_t on_stream_query(struct call *call) {
+    return wait_for(call, mark_now(stream_key(stream_of(call, ARG(handle, 0)))));
+}
 
 uint64_t on_copy_to_host(struct call *call) {
     return call->words[2] ? wait_for_stream(call, stream_of(call, NULL)) : FORWARD(0);

@@ -67,7 +67,7 @@ int current_device(void) {
 
 void note_free_memory(int device) {
     size_t free = 0, total = 0;
-    OUTSIDE_CAPTURE driver()->cuMemGetInfo_v2(&free, &total);
+    OUTSIDE_CAPTURE driver() -> cuMemGetInfo_v2(&free, &total);
     recorder_lock();
     struct device *row = map_get(&devices_by_index, device);
     if (row) row->free_memory = free, row->total_memory = total;

@@ -70,7 +70,8 @@ static void add_nodes(struct graph *graph, handle source, bool (*is_left_out)(ha
         handle child;
         driver()->cuGraphNodeGetType(all[i], &type);
         if (type == KERNEL_NODE && !is_left_out(all[i])) add_kernel_node(graph, all[i]);
-        if (type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(all[i], &child)) add_nodes(graph, child, is_left_out);
+        if (type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(all[i], &child))
+            add_nodes(graph, child, is_left_out);
     }
     free(all);
 }

@@ -50,11 +50,13 @@ static bool is_kernel_handle(handle function) {
 static bool read_parameters(struct signature *signature, handle function, bool is_kernel) {
     size_t count = 0;
     /* Before CUDA 13.2, only a query that fails marks the end of the list. */
-    if ((is_kernel ? driver()->cuKernelGetParamCount : driver()->cuFuncGetParamCount)(function, &count) || count > MOST_PARAMETERS)
+    if ((is_kernel ? driver()->cuKernelGetParamCount : driver()->cuFuncGetParamCount)(function, &count) ||
+        count > MOST_PARAMETERS)
         count = MOST_PARAMETERS;
     int result = CUDA_OK;
     for (size_t offset, size; signature->count < count; signature->size = offset + size) {
-        result = (is_kernel ? driver()->cuKernelGetParamInfo : driver()->cuFuncGetParamInfo)(function, signature->count, &offset, &size);
+        result = (is_kernel ? driver()->cuKernelGetParamInfo : driver()->cuFuncGetParamInfo)(function, signature->count,
+                                                                                             &offset, &size);
         if (result) break;
         signature->parameters[signature->count++] = (struct parameter){offset, size};
     }
@@ -143,12 +145,9 @@ static void copy_parameters(struct launch *launch, const struct signature *signa
         uint8_t *to = launch->arguments + parameter.offset;
         if (!values[i]) continue;
         /* The usual two sizes need no call. */
-        if (parameter.size == 8 && room >= 8)
-            memcpy(to, values[i], 8);
-        else if (parameter.size == 4 && room >= 4)
-            memcpy(to, values[i], 4);
-        else
-            memcpy(to, values[i], parameter.size < room ? parameter.size : room);
+        if (parameter.size == 8 && room >= 8) memcpy(to, values[i], 8);
+        else if (parameter.size == 4 && room >= 4) memcpy(to, values[i], 4);
+        else memcpy(to, values[i], parameter.size < room ? parameter.size : room);
     }
 }
 
@@ -160,11 +159,10 @@ bool describe_launch(struct launch *launch, const struct request *request) {
     launch->stream = stream_key(request->stream);
     launch->kernel = signature ? signature->kernel : 0;
     launch->shared_bytes = request->shared_bytes;
-    for (int axis = 0; axis < 3; axis++) launch->grid[axis] = request->grid[axis], launch->block[axis] = request->block[axis];
-    if (request->parameters && signature)
-        copy_parameters(launch, signature, request->parameters);
-    else if (request->extra)
-        copy_from_extra(launch, request->extra);
+    for (int axis = 0; axis < 3; axis++)
+        launch->grid[axis] = request->grid[axis], launch->block[axis] = request->block[axis];
+    if (request->parameters && signature) copy_parameters(launch, signature, request->parameters);
+    else if (request->extra) copy_from_extra(launch, request->extra);
     struct site site = python_site();
     SET_SITE(launch, site);
     return !site.own;
@@ -180,7 +178,8 @@ void note_kernel_limits(const struct launch *launch, handle function) {
         driver()->cuFuncGetAttribute(&found.registers, 4, loaded);
         driver()->cuFuncGetAttribute(&found.dynamic_shared_bytes, 8, loaded);
         int threads = launch->block[0] * launch->block[1] * launch->block[2];
-        driver()->cuOccupancyMaxActiveBlocksPerMultiprocessor(&found.resident_blocks, loaded, threads, launch->shared_bytes);
+        driver()->cuOccupancyMaxActiveBlocksPerMultiprocessor(&found.resident_blocks, loaded, threads,
+                                                              launch->shared_bytes);
     }
     recorder_lock();
     found.architectures = architectures_of(function);

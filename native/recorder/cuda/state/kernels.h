@@ -25,21 +25,28 @@ struct request {
 /* Of cuLaunchKernel, or with no `extra` of cuLaunchCooperativeKernel. */
 static inline struct request request_of_arguments(const struct call *call, void **extra) {
     const uint64_t *size = call->words + 1;
-    return (struct request){ARG(handle, 0), {size[0], size[1], size[2]}, {size[3], size[4], size[5]}, size[6],
-                            stream_of(call, ARG(handle, 8)), ARG(void **, 9), extra};
+    return (struct request){ARG(handle, 0), {size[0], size[1], size[2]},     {size[3], size[4], size[5]},
+                            size[6],        stream_of(call, ARG(handle, 8)), ARG(void **, 9),
+                            extra};
 }
 
 /* Of cuLaunchKernelEx. */
 static inline struct request request_of_config(const struct call *call, const struct launch_config *config) {
     const uint32_t *grid = config->grid, *block = config->block;
-    return (struct request){ARG(handle, 1), {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                            config->shared_bytes, stream_of(call, config->stream), ARG(void **, 2), ARG(void **, 3)};
+    return (struct request){ARG(handle, 1),       {grid[0], grid[1], grid[2]},     {block[0], block[1], block[2]},
+                            config->shared_bytes, stream_of(call, config->stream), ARG(void **, 2),
+                            ARG(void **, 3)};
 }
 
 static inline struct request request_of_node(const struct kernel_node *node) {
     const uint32_t *grid = node->grid, *block = node->block;
-    return (struct request){node->function ?: node->kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                            node->shared_bytes, NULL, node->parameters, node->extra};
+    return (struct request){node->function ?: node->kernel,
+                            {grid[0], grid[1], grid[2]},
+                            {block[0], block[1], block[2]},
+                            node->shared_bytes,
+                            NULL,
+                            node->parameters,
+                            node->extra};
 }
 
 /* NULL if the driver doesn't know the handle. */

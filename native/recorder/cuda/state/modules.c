@@ -29,7 +29,9 @@ static struct module *module_of(handle any) {
 
 text_id name_at_lookup(handle function) { return origin_of(function) ? origin_of(function)->name : 0; }
 
-enum handle_kind kind_at_lookup(handle function) { return origin_of(function) ? origin_of(function)->kind : UNKNOWN_HANDLE; }
+enum handle_kind kind_at_lookup(handle function) {
+    return origin_of(function) ? origin_of(function)->kind : UNKNOWN_HANDLE;
+}
 
 text_id architectures_of(handle function) { return module_of(function) ? module_of(function)->architectures : 0; }
 

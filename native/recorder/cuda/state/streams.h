@@ -9,8 +9,8 @@ enum {
     PER_THREAD_DEFAULT = 1,
     SECOND_VERSION = 2,
     MAY_QUEUE_OR_WAIT = 4, /* and is not a kernel launch */
-    READS_BACK = 8,        /* it may copy words[2] bytes from the device's words[1] to the host */
-    WAITS = 16,            /* success tells the program that earlier work is done, or hands it that work's results */
+    READS_BACK = 8, /* it may copy words[2] bytes from the device's words[1] to the host */
+    WAITS = 16, /* success tells the program that earlier work is done, or hands it that work's results */
     WAITS_FOR_CONTEXT = 32,
 };
 

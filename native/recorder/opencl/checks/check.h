@@ -12,9 +12,9 @@
 struct launch_context {
     struct call *call;
     struct ocl_request *request;
-    int event_at;  /* the argument that receives its event */
+    int event_at; /* the argument that receives its event */
     bool is_stale; /* one of its buffers has been destroyed, and must not be touched */
-    bool exceeds;  /* it asks for more local memory than the device has */
+    bool exceeds; /* it asks for more local memory than the device has */
     const struct check *const *next;
     handle event; /* ours, once the driver has taken it */
     struct ocl_follow_up follow_up;

@@ -87,7 +87,9 @@ enum {
 
 #define OPENCL_FIELD(result, name, ...) result (*name)(__VA_ARGS__);
 /* The loader's own functions, which bypass our hooks. */
-extern struct opencl_functions { OPENCL_FUNCTIONS(OPENCL_FIELD) } cl;
+extern struct opencl_functions {
+    OPENCL_FUNCTIONS(OPENCL_FIELD)
+} cl;
 
 /* Fills in `cl`. False if the loader is older than OpenCL 1.2. */
 bool ocl_load(void);

@@ -43,11 +43,14 @@ static uint64_t follow(const struct call *call, struct ocl_buffer *buffer, handl
 }
 
 static uint64_t create(struct call *call, int flags_at, bool has_properties) {
-    struct ocl_buffer *buffer = new_buffer((struct ocl_buffer){
-        .context = ARG(handle, 0), .flags = call->words[flags_at], .size = call->words[flags_at + 1], .is_plain = true});
+    struct ocl_buffer *buffer = new_buffer((struct ocl_buffer){.context = ARG(handle, 0),
+                                                               .flags = call->words[flags_at],
+                                                               .size = call->words[flags_at + 1],
+                                                               .is_plain = true});
     if (!buffer) return forward(call);
     handle memory = NULL;
-    EACH_CHECK(create_buffer) memory = memory ?: check->create_buffer(buffer, ARG(void *, flags_at + 2), has_properties);
+    EACH_CHECK(create_buffer)
+        memory = memory ?: check->create_buffer(buffer, ARG(void *, flags_at + 2), has_properties);
     if (memory) {
         ocl_store_result(call, 0);
     } else {

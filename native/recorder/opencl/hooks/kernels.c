@@ -54,9 +54,10 @@ uint64_t ocl_on_set_argument(struct call *call) {
     handle memory = NULL;
     if (value && size == sizeof memory && (is_pointer || !space)) memcpy(&memory, value, size);
     struct ocl_buffer *buffer = memory ? ocl_hold_buffer(memory) : NULL;
-    enum ocl_argument_kind kind = buffer ? (buffer->is_plain ? BUFFER : OTHER_OBJECT)
-                                : is_pointer ? (memory ? OTHER_OBJECT : NULL_POINTER)
-                                : value ? VALUE : LOCAL;
+    enum ocl_argument_kind kind = buffer       ? (buffer->is_plain ? BUFFER : OTHER_OBJECT)
+                                  : is_pointer ? (memory ? OTHER_OBJECT : NULL_POINTER)
+                                  : value      ? VALUE
+                                               : LOCAL;
     ocl_set_argument(kernel, index, kind, size, value, buffer);
     return result;
 }
@@ -64,6 +65,8 @@ uint64_t ocl_on_set_argument(struct call *call) {
 uint64_t ocl_on_set_shared_argument(struct call *call) {
     int result;
     struct ocl_kernel *kernel = forward_argument(call, &result);
-    if (kernel) ocl_set_argument(kernel, ARG(uint32_t, 1), call->words[2] ? SHARED_POINTER : NULL_POINTER, 8, &call->words[2], NULL);
+    if (kernel)
+        ocl_set_argument(kernel, ARG(uint32_t, 1), call->words[2] ? SHARED_POINTER : NULL_POINTER, 8, &call->words[2],
+                         NULL);
     return result;
 }

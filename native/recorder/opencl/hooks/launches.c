@@ -27,8 +27,10 @@ static bool put_argument(struct launch *launch, const struct ocl_argument *argum
     const struct ocl_buffer *buffer = argument->buffer;
     const uint64_t words[] = {buffer ? buffer->size : argument->size, buffer ? (uintptr_t)buffer->root->memory : 0,
                               buffer ? buffer->origin : 0};
-    size_t size = argument->value ? (argument->size < 16 ? argument->size : 16)
-                : argument->kind == BUFFER ? (buffer->root == buffer ? 16 : 24) : argument->kind == LOCAL ? 8 : 0;
+    size_t size = argument->value            ? (argument->size < 16 ? argument->size : 16)
+                  : argument->kind == BUFFER ? (buffer->root == buffer ? 16 : 24)
+                  : argument->kind == LOCAL  ? 8
+                                             : 0;
     if (launch->argument_size + 2 + size > ARGUMENT_BYTES) return false;
     uint8_t *to = launch->arguments + launch->argument_size;
     to[0] = argument->kind, to[1] = size;
@@ -52,9 +54,9 @@ static uint64_t local_bytes(struct ocl_kernel *kernel, handle device) {
 static void keep_limits(const struct ocl_request *request, bool exceeded) {
     struct opencl_limits found = {.launch = request->launch.number, .exceeded = exceeded};
     (void)QUERY(cl.GetKernelWorkGroupInfo, found.group_size, request->kernel->kernel, request->device,
-              CL_KERNEL_WORK_GROUP_SIZE);
+                CL_KERNEL_WORK_GROUP_SIZE);
     (void)QUERY(cl.GetKernelWorkGroupInfo, found.required, request->kernel->kernel, request->device,
-              CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+                CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
     static struct map rows_by_kernel;
     uint64_t key = request->launch.kernel * 2 + exceeded;
     recorder_lock();
@@ -147,8 +149,10 @@ static int launch(struct call *call, uint32_t dimensions, const size_t *offset, 
     if (record->result && exceeds) forget_excess(&request);
     if (first_refusal) keep_limits(&request, false);
     enum { NO_MEMORY_FOR_BUFFER = -4 };
-    ocl_note_result(call, record->result, (struct failed_call){.subject = request.kernel->name, .device = record->device,
-                                                         .size = record->result == NO_MEMORY_FOR_BUFFER});
+    ocl_note_result(
+        call, record->result,
+        (struct failed_call){
+            .subject = request.kernel->name, .device = record->device, .size = record->result == NO_MEMORY_FOR_BUFFER});
     return record->result;
 }
 

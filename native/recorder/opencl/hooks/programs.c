@@ -34,7 +34,8 @@ uint64_t ocl_on_build(struct call *call) {
     /* NVIDIA's driver cannot link objects that were compiled with the option. */
     bool is_whole = !strcmp(call->binding->name, "clBuildProgram");
     build.asked_for_names = is_whole && build.source && !strstr(build.options, NAMES_OPTION + 1) &&
-                            all_know_names(build.devices) && asprintf(&options, "%s%s", build.options, NAMES_OPTION) > 0;
+                            all_know_names(build.devices) &&
+                            asprintf(&options, "%s%s", build.options, NAMES_OPTION) > 0;
     if (build.asked_for_names) call->words[3] = (uintptr_t)options;
     int result = forward(call);
     if (build.asked_for_names) free(options);
@@ -56,7 +57,8 @@ uint64_t ocl_on_build_info(struct call *call) {
     const char *given = ocl_options_as_given(ARG(handle, 0));
     size_t size = 0;
     char *options =
-        given ? QUERY_ALL(cl.GetProgramBuildInfo, size, ARG(handle, 0), ARG(handle, 1), CL_PROGRAM_BUILD_OPTIONS) : NULL;
+        given ? QUERY_ALL(cl.GetProgramBuildInfo, size, ARG(handle, 0), ARG(handle, 1), CL_PROGRAM_BUILD_OPTIONS)
+              : NULL;
     bool is_ours = options && strstr(options, NAMES_OPTION + 1);
     free(options);
     return is_ours ? (uint64_t)ocl_answer_info(call, 3, given, strlen(given) + 1) : forward(call);

@@ -41,8 +41,7 @@ static void read_back(const struct call *call, uint64_t offset, uint64_t size) {
 
 uint64_t ocl_on_read(struct call *call) {
     int range_at = range_index(call), result = transfer(call, range_at).result;
-    if (!result)
-        read_back(call, range_at ? call->words[3] : 0, range_at ? call->words[4] : UINT64_MAX);
+    if (!result) read_back(call, range_at ? call->words[3] : 0, range_at ? call->words[4] : UINT64_MAX);
     if (!result && ARG(uint32_t, 2)) ocl_sweep(true);
     return result;
 }

@@ -14,7 +14,10 @@ bool ocl_is_writable(const struct ocl_argument *argument) {
 
 /* Of `float`, `double4*` and the like. A 3-vector is left out: its fourth element is padding. */
 static uint8_t float_width(const char *type) {
-    static const struct { const char *name; uint8_t width; } types[] = {{"half", 2}, {"float", 4}, {"double", 8}};
+    static const struct {
+        const char *name;
+        uint8_t width;
+    } types[] = {{"half", 2}, {"float", 4}, {"double", 8}};
     for (size_t i = 0; i < COUNT(types); i++) {
         size_t length = strlen(types[i].name);
         if (!strncmp(type, types[i].name, length) && !type[length + strspn(type + length, "12468* ")])
@@ -90,8 +93,8 @@ struct ocl_kernel *ocl_kernel(handle object) {
     return kernel ?: ocl_add_kernel(object);
 }
 
-void ocl_set_argument(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kind kind, size_t size, const void *value,
-                struct ocl_buffer *held) {
+void ocl_set_argument(struct ocl_kernel *kernel, uint32_t index, enum ocl_argument_kind kind, size_t size,
+                      const void *value, struct ocl_buffer *held) {
     struct ocl_argument *argument = &kernel->arguments[index];
     void *copy = kind == VALUE || kind == SHARED_POINTER ? malloc(size) : NULL;
     if (copy) memcpy(copy, value, size);

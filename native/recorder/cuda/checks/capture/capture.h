@@ -39,8 +39,8 @@ struct pending {
 struct region {
     struct allocation where;
     const char *global; /* its name, if it is a variable of the module */
-    bool is_exact;      /* one tensor or guarded buffer, as opposed to whatever the driver handed out */
-    bool is_gone;       /* the program has freed it, and only the guards keep it mapped */
+    bool is_exact; /* one tensor or guarded buffer, as opposed to whatever the driver handed out */
+    bool is_gone; /* the program has freed it, and only the guards keep it mapped */
     bool is_read, holds_pointers;
     uint8_t *bytes, *results[2];
     size_t room;

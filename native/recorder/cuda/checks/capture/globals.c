@@ -39,7 +39,8 @@ static void list_in_cubin(struct image *image, const char *code, size_t size) {
     if (header.e_shoff > size || header.e_shnum > (size - header.e_shoff) / sizeof table) return;
     for (size_t i = 0; i < header.e_shnum; i++) {
         memcpy(&table, code + header.e_shoff + i * sizeof table, sizeof table);
-        if (table.sh_type != SHT_SYMTAB || table.sh_link >= header.e_shnum || table.sh_offset + table.sh_size > size) continue;
+        if (table.sh_type != SHT_SYMTAB || table.sh_link >= header.e_shnum || table.sh_offset + table.sh_size > size)
+            continue;
         memcpy(&strings, code + header.e_shoff + table.sh_link * sizeof table, sizeof table);
         Elf64_Sym symbol;
         for (size_t at = 0; at + sizeof symbol <= table.sh_size; at += sizeof symbol) {
@@ -70,10 +71,8 @@ static void list_in_ptx(struct image *image, const char *code, size_t size) {
 }
 
 static void list_in(struct image *image, const char *code, size_t size) {
-    if (size > sizeof(Elf64_Ehdr) && !memcmp(code, ELFMAG, SELFMAG))
-        list_in_cubin(image, code, size);
-    else
-        list_in_ptx(image, code, size);
+    if (size > sizeof(Elf64_Ehdr) && !memcmp(code, ELFMAG, SELFMAG)) list_in_cubin(image, code, size);
+    else list_in_ptx(image, code, size);
 }
 
 static void *function_in(const char *library, const char *name) {
@@ -104,10 +103,8 @@ void list_globals(struct image *image, int device) {
         list_in(image, code, entry.code_size);
     } else {
         char *unpacked = calloc(1, entry.unpacked_size + 1);
-        if (unpacked && unpack(unpacked, &entry, code))
-            list_in(image, unpacked, entry.unpacked_size);
-        else
-            image->globals_unknown = true;
+        if (unpacked && unpack(unpacked, &entry, code)) list_in(image, unpacked, entry.unpacked_size);
+        else image->globals_unknown = true;
         free(unpacked);
     }
 }

@@ -33,8 +33,9 @@ static struct edge *edges_of(handle graph, const handle *nodes, size_t node_coun
     if (!has_data && driver()->cuGraphGetEdges(graph, NULL, NULL, count)) return NULL;
     handle *from = calloc(3 * *count + 1, sizeof *from), *to = from + *count;
     struct edge *edges = from ? calloc(*count + 1, sizeof *edges) : NULL;
-    if (edges && *count && (has_data ? driver()->cuGraphGetEdges_v2(graph, from, to, (uint64_t *)(to + *count), count)
-                                     : driver()->cuGraphGetEdges(graph, from, to, count)))
+    if (edges && *count &&
+        (has_data ? driver()->cuGraphGetEdges_v2(graph, from, to, (uint64_t *)(to + *count), count)
+                  : driver()->cuGraphGetEdges(graph, from, to, count)))
         free(edges), edges = NULL;
     for (size_t i = 0; edges && i < *count; i++) {
         edges[i].from = (const handle *)bsearch(&from[i], nodes, node_count, sizeof *nodes, by_value) - nodes;
@@ -59,12 +60,14 @@ static void add_node(struct plan *plan, handle node) {
     struct step step = {node, .type = -1}, *steps;
     handle child;
     driver()->cuGraphNodeGetType(node, &step.type);
-    if (step.type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(node, &child)) return add_graph(plan, child);
+    if (step.type == CHILD_NODE && !driver()->cuGraphChildGraphNodeGetGraph(node, &child))
+        return add_graph(plan, child);
     if (step.type == KERNEL_NODE && is_node_of_a_check(node)) return;
     if (step.type == KERNEL_NODE) describe_step(&step);
     if (step.type < 0 || step.type > RECORD_NODE) plan->why_not = "its graph allocates memory or has conditions";
     if (!(plan->count & (plan->count - 1))) { /* doubles at each power of two */
-        if (!(steps = realloc(plan->steps, (2 * plan->count + 1) * sizeof *steps))) return (void)(plan->why_not = "out of memory");
+        if (!(steps = realloc(plan->steps, (2 * plan->count + 1) * sizeof *steps)))
+            return (void)(plan->why_not = "out of memory");
         plan->steps = steps;
     }
     plan->steps[plan->count++] = step;
@@ -74,7 +77,8 @@ static void add_graph(struct plan *plan, handle graph) {
     size_t count = 0, edge_count = 0;
     driver()->cuGraphGetNodes(graph, NULL, &count);
     handle *nodes = calloc(count + 1, sizeof *nodes);
-    size_t *waiting = calloc(3 * count + 1, sizeof *waiting), *first_edge = waiting + count, *ready = first_edge + count;
+    size_t *waiting = calloc(3 * count + 1, sizeof *waiting), *first_edge = waiting + count,
+           *ready = first_edge + count;
     struct edge *edges = NULL;
     if (nodes && waiting && (!count || !driver()->cuGraphGetNodes(graph, nodes, &count))) {
         qsort(nodes, count, sizeof *nodes, by_value);
@@ -162,7 +166,8 @@ static bool is_wanted(struct plan *plan) {
     recorder_unlock();
     for (struct step *step = plan->steps; step < plan->steps + plan->count; step++) {
         step->launch.number = number;
-        if (step->type != KERNEL_NODE || (capture_mode != CAPTURE_SERIAL && !capture_might_want(&step->launch))) continue;
+        if (step->type != KERNEL_NODE || (capture_mode != CAPTURE_SERIAL && !capture_might_want(&step->launch)))
+            continue;
         if (!plan->why_not) return true;
         capture_skipped(&step->launch, plan->why_not);
     }
@@ -185,7 +190,8 @@ uint64_t around_graph_launch(struct call *call) {
     if (!is_wanted(plan)) return note_steps(plan, stream), call_wrapped(call);
     int result = CUDA_OK;
     unrolling_graph = true;
-    for (size_t i = 0; !result && i < plan->count; i++) result = run_node(plan->steps[i].node, plan->steps[i].type, stream);
+    for (size_t i = 0; !result && i < plan->count; i++)
+        result = run_node(plan->steps[i].node, plan->steps[i].type, stream);
     unrolling_graph = false;
     return result;
 }

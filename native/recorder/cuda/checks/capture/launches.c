@@ -23,7 +23,8 @@ static void read_parameters(struct pending *pending, const struct request *reque
     pending->parameter_size = size;
     for (uint32_t i = 0; request->parameters && i < signature->count; i++)
         if (request->parameters[i])
-            memcpy(pending->parameters + signature->parameters[i].offset, request->parameters[i], signature->parameters[i].size);
+            memcpy(pending->parameters + signature->parameters[i].offset, request->parameters[i],
+                   signature->parameters[i].size);
     const void *packed = request->parameters ? NULL : packed_arguments(request->extra, &packed_size);
     if (packed) memcpy(pending->parameters, packed, packed_size < size ? packed_size : size);
 }
@@ -42,7 +43,9 @@ static int handle_launch(struct pending *pending, const struct request *request)
     bool is_serial = capture_mode == CAPTURE_SERIAL;
     if ((is_serial || capture_wanted(&pending->launch)) && !talks_to_other_devices(&pending->launch)) {
         pthread_mutex_lock(&capture_mutex);
-        OUTSIDE_CAPTURE result = (is_serial ? launch_alone : capture_mode == CAPTURE_REPEAT ? launch_and_repeat : launch_and_keep)(pending);
+        OUTSIDE_CAPTURE result = (is_serial                        ? launch_alone
+                                  : capture_mode == CAPTURE_REPEAT ? launch_and_repeat
+                                                                   : launch_and_keep)(pending);
         pthread_mutex_unlock(&capture_mutex);
     } else {
         result = call_wrapped(pending->call);

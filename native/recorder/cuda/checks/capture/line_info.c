@@ -22,8 +22,8 @@ static uint64_t on_compile(struct call *call) {
     bool has_lines = false;
     for (int i = 0; options && i < count; i++) {
         options[i] = given[i];
-        has_lines |= strstr(given[i], "lineinfo") || strstr(given[i], "line-info") || strstr(given[i], "device-debug") ||
-                     !strcmp(given[i], "-G");
+        has_lines |= strstr(given[i], "lineinfo") || strstr(given[i], "line-info") ||
+                     strstr(given[i], "device-debug") || !strcmp(given[i], "-G");
     }
     if (options && !has_lines) {
         options[count] = "--generate-line-info";

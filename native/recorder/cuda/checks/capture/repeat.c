@@ -39,7 +39,8 @@ static bool prepare(const struct snapshot *snapshot) {
     if (context != device.context || !device.scratch) {
         handle module;
         device = (typeof(device)){.context = context};
-        if (!driver()->cuModuleLoadData(&module, DIFFER)) driver()->cuModuleGetFunction(&device.differ, module, "differ");
+        if (!driver()->cuModuleLoadData(&module, DIFFER))
+            driver()->cuModuleGetFunction(&device.differ, module, "differ");
     }
     size_t size = FLAG_ROOM + 2 * (snapshot->size + 256 * snapshot->count);
     if (size <= device.size) return true;
@@ -52,7 +53,8 @@ static bool prepare(const struct snapshot *snapshot) {
 /* True too if it can't tell, which leaves it to the host. */
 static bool may_differ(device_pointer one, device_pointer other, uint64_t size, handle stream) {
     uint32_t flag = 1;
-    struct launch_config config = {{size < 4096 * 256 ? (size + 255) / 256 : 4096, 1, 1}, {256, 1, 1}, .stream = stream};
+    struct launch_config config = {
+        {size < 4096 * 256 ? (size + 255) / 256 : 4096, 1, 1}, {256, 1, 1}, .stream = stream};
     return !device.differ || driver()->cuMemsetD2D32Async(device.scratch, 4, 0, 1, 1, stream) ||
            driver()->cuLaunchKernelEx(&config, device.differ, (void *[]){&one, &other, &size, &device.scratch}, NULL) ||
            read_device(&flag, device.scratch, sizeof flag, stream) || flag;
@@ -75,7 +77,8 @@ static int run_again(const struct snapshot *snapshot) {
     EACH_REGION(snapshot) failed |= copy(first, region->where.address, region, stream);
     if (failed) return failed;
     EACH_REGION(snapshot)
-        if (may_differ(before, first, region->where.size, stream)) failed |= copy(region->where.address, before, region, stream);
+        if (may_differ(before, first, region->where.size, stream))
+            failed |= copy(region->where.address, before, region, stream);
     return failed || (int)forward(snapshot->pending->call) || driver()->cuStreamSynchronize(stream);
 }
 
@@ -92,8 +95,8 @@ static enum outcome run_and_compare(struct snapshot *snapshot, bool keep) {
         size_t size = region->where.size;
         if (!may_differ(first, region->where.address, size, stream)) continue;
         uint8_t *one = malloc(size), *other = malloc(size);
-        if (one && other && !read_device(one, first, size, stream) && !read_device(other, region->where.address, size, stream) &&
-            results_differ(one, other, size)) {
+        if (one && other && !read_device(one, first, size, stream) &&
+            !read_device(other, region->where.address, size, stream) && results_differ(one, other, size)) {
             outcome = DIFFERENT;
             if (keep) region->results[0] = one, region->results[1] = other, one = other = NULL;
         }
@@ -123,7 +126,8 @@ static void keep(struct snapshot *snapshot) {
     /* Libraries have kernels that hand out slots in the order of arrival, and so never give the same bytes twice. */
     if (snapshot->always_varies && is_from_library(snapshot)) {
         know(pending, ALWAYS_VARIES);
-        capture_skipped(&pending->launch, "it is a library's, and gives another result every time, which may be by design");
+        capture_skipped(&pending->launch,
+                        "it is a library's, and gives another result every time, which may be by design");
     } else {
         EACH_REGION(snapshot) is_read = is_read && read_region(region, before, pending->stream);
         if (is_read) save_snapshot(snapshot, CAPTURE_DIFFERED);
@@ -135,7 +139,8 @@ static const char *why_not_repeatable(const struct snapshot *snapshot) {
     if (program_has_surfaces) return "the program has surfaces, whose contents cannot be put back";
     if (snapshot->image->globals_unknown) return "its module's variables could not be listed";
     for (size_t i = 0; i < snapshot->count; i++)
-        if (!strncmp(text_of(snapshot->regions[i].where.call), "cuIpc", 5)) return "it shares memory with another process";
+        if (!strncmp(text_of(snapshot->regions[i].where.call), "cuIpc", 5))
+            return "it shares memory with another process";
     return prepare(snapshot) ? NULL : "the device had no room for a copy of its memory";
 }
 
@@ -147,10 +152,11 @@ int launch_and_repeat(const struct pending *pending) {
     const char *why_not = snapshot ? why_not_repeatable(snapshot) : NULL;
     if (why_not) capture_skipped(&pending->launch, why_not);
     int failed = !snapshot || why_not, ending;
-    if (!failed) EACH_REGION(snapshot) {
-        if (known != INDIRECT) known = know(pending, region->holds_pointers ? INDIRECT : DIRECT);
-        failed |= copy(before, region->where.address, region, pending->stream);
-    }
+    if (!failed)
+        EACH_REGION(snapshot) {
+            if (known != INDIRECT) known = know(pending, region->holds_pointers ? INDIRECT : DIRECT);
+            failed |= copy(before, region->where.address, region, pending->stream);
+        }
     int result = launch_and_wait(pending, &ending);
     if (ending) return result;
     enum outcome outcome = failed ? FAILED : run_and_compare(snapshot, true);

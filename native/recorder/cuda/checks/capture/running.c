@@ -1,5 +1,5 @@
-/* Runs a launch that is being captured. A fault takes the device's memory with it, so the inputs are copied to the host first.
- * They reach the disk only if the launch turns out to be wanted. */
+/* Runs a launch that is being captured. A fault takes the device's memory with it, so the inputs are copied to the host
+ * first. They reach the disk only if the launch turns out to be wanted. */
 #include <unistd.h>
 
 #include "cuda/checks/capture/capture.h"
@@ -34,11 +34,10 @@ int launch_and_keep(const struct pending *pending) {
     if (!snapshot) return call_wrapped(pending->call);
     int ending, result = launch_and_wait(pending, &ending);
     /* With blocking launches, the launch itself reports its fault. */
-    bool faulted = result ? driver()->cuStreamSynchronize(pending->stream) : ending || (!was_broken && guard_was_overwritten());
-    if (faulted)
-        save_snapshot(snapshot, CAPTURE_FAULTED);
-    else if (snapshot->number || (!result && capture_mode != CAPTURE_FAULTING))
-        save_snapshot(snapshot, CAPTURE_PASSED);
+    bool faulted =
+        result ? driver()->cuStreamSynchronize(pending->stream) : ending || (!was_broken && guard_was_overwritten());
+    if (faulted) save_snapshot(snapshot, CAPTURE_FAULTED);
+    else if (snapshot->number || (!result && capture_mode != CAPTURE_FAULTING)) save_snapshot(snapshot, CAPTURE_PASSED);
     running = NULL;
     return result;
 }

@@ -21,14 +21,16 @@ static void describe(FILE *file, const struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->count; i++) {
         const struct region *region = &snapshot->regions[i];
         const struct allocation *where = &region->where;
-        fprintf(file, "%s\n{\"address\": %" PRIu64 ", \"size\": %" PRIu64 ", \"call\": %u, \"file\": %u, \"line\": %u, ",
+        fprintf(file,
+                "%s\n{\"address\": %" PRIu64 ", \"size\": %" PRIu64 ", \"call\": %u, \"file\": %u, \"line\": %u, ",
                 i ? "," : "", where->address, where->size, where->call, where->file, where->line);
         fprintf(file, "\"freed\": %s, \"gone\": %s, ", truth(where->freed_after_launch), truth(region->is_gone));
         fprintf(file, "\"from_python\": %s, \"variable\": \"%s\", \"exact\": %s, \"holds_pointers\": %s}",
                 truth(where->inner_file), region->global ? region->global : "", truth(region->is_exact),
                 truth(region->holds_pointers));
     }
-    fprintf(file, "],\n\"poisoned\": %s, \"always_varies\": %s", truth(guard_enabled()), truth(snapshot->always_varies));
+    fprintf(file, "],\n\"poisoned\": %s, \"always_varies\": %s", truth(guard_enabled()),
+            truth(snapshot->always_varies));
     fputs(", \"touches\": [", file);
     print_touches(file, snapshot);
     fputs("]}\n", file);
@@ -57,7 +59,8 @@ static void write_files(uint32_t number, const struct snapshot *snapshot) {
 void save_snapshot(struct snapshot *snapshot, enum capture_state state) {
     static pthread_mutex_t saving = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&saving);
-    if (!snapshot->number && (snapshot->number = capture_open(&snapshot->pending->launch, snapshot->size + snapshot->image->size)))
+    if (!snapshot->number &&
+        (snapshot->number = capture_open(&snapshot->pending->launch, snapshot->size + snapshot->image->size)))
         write_files(snapshot->number, snapshot);
     capture_set(snapshot->number, state);
     pthread_mutex_unlock(&saving);

@@ -47,7 +47,8 @@ static void list_allocations(void) {
     for (size_t i = 0; i < span_count; i++) {
         struct span *last = kept ? &spans[kept - 1] : NULL, span = spans[i];
         /* A pool that grows in place maps one buffer piece by piece. */
-        if (last && last->where.call == mapped && span.where.call == mapped && end_of(&last->where) == span.where.address) {
+        if (last && last->where.call == mapped && span.where.call == mapped &&
+            end_of(&last->where) == span.where.address) {
             last->where.size += span.where.size;
             if (last->reach < end_of(&last->where)) last->reach = end_of(&last->where);
             continue;
@@ -70,7 +71,9 @@ static const struct allocation *allocation_holding(uint64_t address) {
     return NULL;
 }
 
-static bool holds(const struct region *region, uint64_t address) { return address - region->where.address < region->where.size; }
+static bool holds(const struct region *region, uint64_t address) {
+    return address - region->where.address < region->where.size;
+}
 
 static bool is_included(uint64_t address) {
     static size_t last;
@@ -94,7 +97,12 @@ static void include(struct allocation where, bool is_exact, const char *global) 
         }
     if ((has_too_many |= snapshot.count == MOST_REGIONS)) return;
     struct region *region = &regions[snapshot.count++];
-    *region = (struct region){where, global, is_exact, where.freed_after_launch && !allocation_holding(where.address), .bytes = region->bytes, .room = region->room};
+    *region = (struct region){where,
+                              global,
+                              is_exact,
+                              where.freed_after_launch && !allocation_holding(where.address),
+                              .bytes = region->bytes,
+                              .room = region->room};
     snapshot.size += where.size;
 }
 
@@ -111,15 +119,13 @@ static bool follow(uint64_t word, bool may_be_stale) {
     recorder_unlock();
     /* A graph goes on using tensors that were freed after it was captured, and others may now stand in their place. */
     if (snapshot.pending->launch.graph && outer) {
-        if (is_tensor && (exact.freed_after_launch || !guard_enabled() || capture_mode != CAPTURE_FAULTING)) is_exact = false;
+        if (is_tensor && (exact.freed_after_launch || !guard_enabled() || capture_mode != CAPTURE_FAULTING))
+            is_exact = false;
         may_be_stale = false;
     }
-    if (is_exact && !(exact.freed_after_launch && may_be_stale))
-        include(exact, true, NULL);
-    else if (outer && !is_exact && !(is_pool && may_be_stale))
-        include(*outer, false, NULL);
-    else
-        return false;
+    if (is_exact && !(exact.freed_after_launch && may_be_stale)) include(exact, true, NULL);
+    else if (outer && !is_exact && !(is_pool && may_be_stale)) include(*outer, false, NULL);
+    else return false;
     return true;
 }
 
@@ -141,7 +147,8 @@ static void follow_parameters(const struct pending *pending) {
 static void follow_contents(size_t index) {
     const uint8_t *bytes = regions[index].bytes;
     uint64_t size = regions[index].where.size, address = regions[index].where.address, word;
-    uint64_t lowest = span_count ? spans[0].where.address : 0, width = span_count ? spans[span_count - 1].reach - lowest : 0;
+    uint64_t lowest = span_count ? spans[0].where.address : 0,
+             width = span_count ? spans[span_count - 1].reach - lowest : 0;
     bool found = false;
     for (uint64_t at = -address % 8; at + 8 <= size; at += 8) {
         memcpy(&word, bytes + at, 8);

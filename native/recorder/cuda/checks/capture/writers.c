@@ -12,8 +12,8 @@
 static struct touch {
     uint64_t key, order;
     uint64_t address, size; /* the size is 0 for a launch */
-    uint64_t launch;        /* its number, or how many had been made before a copy */
-    uint64_t stream;        /* UNKNOWN_STREAM for a copy that the host waits for */
+    uint64_t launch; /* its number, or how many had been made before a copy */
+    uint64_t stream; /* UNKNOWN_STREAM for a copy that the host waits for */
     uint32_t kernel, offset;
     text_id call, file;
     uint32_t line;
@@ -43,8 +43,13 @@ void note_given(const struct launch *launch, const uint8_t *parameters, uint32_t
         memcpy(&word, parameters + at, 8);
         /* Most other words are pairs of small numbers, which would crowd the pointers out. */
         if (word >> 33 && !(word >> 48) && (word >> 44 || (uint32_t)word >> 16))
-            note((struct touch){.address = word, .launch = launch->number, .stream = launch->stream, .kernel = launch->kernel,
-                                .offset = at, .file = launch->file, .line = launch->line});
+            note((struct touch){.address = word,
+                                .launch = launch->number,
+                                .stream = launch->stream,
+                                .kernel = launch->kernel,
+                                .offset = at,
+                                .file = launch->file,
+                                .line = launch->line});
     }
     recorder_unlock();
 }
@@ -53,12 +58,19 @@ static void note_copied_on(uint64_t stream, const char *call, device_pointer add
     struct site site = python_site();
     recorder_lock();
     if (size)
-        note((struct touch){.address = address, .size = size, .launch = launch_count(), .stream = stream, .call = intern(call),
-                            .file = site.file, .line = site.line});
+        note((struct touch){.address = address,
+                            .size = size,
+                            .launch = launch_count(),
+                            .stream = stream,
+                            .call = intern(call),
+                            .file = site.file,
+                            .line = site.line});
     recorder_unlock();
 }
 
-void note_copied(const char *call, device_pointer address, uint64_t size) { note_copied_on(UNKNOWN_STREAM, call, address, size); }
+void note_copied(const char *call, device_pointer address, uint64_t size) {
+    note_copied_on(UNKNOWN_STREAM, call, address, size);
+}
 
 /* As one span, with the gaps between its rows. */
 void note_copied_3d(const char *call, const struct copy_3d *copy) {
@@ -82,7 +94,8 @@ static int write_in_turn(struct call *call) {
 static int write_and_note(struct call *call, uint64_t size, int stream_argument) {
     int result = write_in_turn(call);
     const char *name = call->binding->name;
-    uint64_t stream = strstr(name, "Async") ? stream_key(stream_of(call, ARG(handle, stream_argument))) : UNKNOWN_STREAM;
+    uint64_t stream =
+        strstr(name, "Async") ? stream_key(stream_of(call, ARG(handle, stream_argument))) : UNKNOWN_STREAM;
     if (!result) note_copied_on(stream, name, call->words[0], size);
     return result;
 }
@@ -114,9 +127,12 @@ uint64_t around_copy_2d(struct call *call) {
     } *copy = ARG(void *, 0);
     int result = write_in_turn(call);
     if (!result)
-        note_copied_3d(call->binding->name, &(struct copy_3d){
-            .to = {copy->to.x, copy->to.y, .type = copy->to.type, .device = copy->to.device, .pitch = copy->to.pitch},
-            .width = copy->width, .height = copy->height, .depth = 1});
+        note_copied_3d(call->binding->name,
+                       &(struct copy_3d){.to = {copy->to.x, copy->to.y, .type = copy->to.type,
+                                                .device = copy->to.device, .pitch = copy->to.pitch},
+                                         .width = copy->width,
+                                         .height = copy->height,
+                                         .depth = 1});
     return result;
 }
 
@@ -129,16 +145,20 @@ uint64_t around_copy_3d(struct call *call) {
 void print_touches(FILE *file, const struct snapshot *snapshot) {
     const char *comma = "";
     recorder_lock();
-    for (const struct touch *touch = touches; touch && touch < touches + (added < MOST_TOUCHES ? added : MOST_TOUCHES); touch++)
+    for (const struct touch *touch = touches; touch && touch < touches + (added < MOST_TOUCHES ? added : MOST_TOUCHES);
+         touch++)
         for (size_t i = 0; i < snapshot->count; i++) {
             const struct allocation *where = &snapshot->regions[i].where;
-            bool overlaps = touch->address < where->address + where->size && touch->address + (touch->size ?: 1) > where->address;
+            bool overlaps =
+                touch->address < where->address + where->size && touch->address + (touch->size ?: 1) > where->address;
             if (!overlaps || touch->launch + !!touch->size <= where->after_launch) continue;
-            fprintf(file, "%s\n{\"region\": %zu, \"order\": %" PRIu64 ", \"address\": %" PRIu64 ", \"size\": %" PRIu64, comma, i,
-                    touch->order, touch->address, touch->size);
+            fprintf(file, "%s\n{\"region\": %zu, \"order\": %" PRIu64 ", \"address\": %" PRIu64 ", \"size\": %" PRIu64,
+                    comma, i, touch->order, touch->address, touch->size);
             bool elsewhere = touch->stream != UNKNOWN_STREAM && touch->stream != snapshot->pending->launch.stream;
             fprintf(file, ", \"on_another_stream\": %s", elsewhere ? "true" : "false");
-            fprintf(file, ", \"launch\": %" PRIu64 ", \"kernel\": %u, \"offset\": %u, \"call\": %u, \"file\": %u, \"line\": %u}",
+            fprintf(file,
+                    ", \"launch\": %" PRIu64
+                    ", \"kernel\": %u, \"offset\": %u, \"call\": %u, \"file\": %u, \"line\": %u}",
                     touch->launch, touch->kernel, touch->offset, touch->call, touch->file, touch->line);
             comma = ",";
         }

@@ -73,7 +73,8 @@ static void keep_part(void *structure, uint64_t offset, size_t length, const cha
 /* The section table comes last. Past 65,279 sections, its first row holds their number. */
 static bool is_whole(void) {
     uint64_t sections = dump.header.e_shnum ? dump.header.e_shnum : dump.first_section.sh_size;
-    return dump.size >= sizeof dump.header && sections && dump.size >= dump.header.e_shoff + sections * sizeof(Elf64_Shdr);
+    return dump.size >= sizeof dump.header && sections &&
+           dump.size >= dump.header.e_shoff + sections * sizeof(Elf64_Shdr);
 }
 
 static ssize_t write_dump(void *unused, const char *bytes, size_t size) {
@@ -131,7 +132,8 @@ void dump_running_kernels(void) {
     int pipe = dump_path(path, "pipe") ? open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
     bool requested = pipe >= 0 && !profiled && write(pipe, "1\n", 2) == 2;
     if (pipe >= 0) close(pipe);
-    for (int polls = 0; requested && !ended && polls < SECONDS_TO_DUMP * POLLS_A_SECOND; polls++) usleep(1000000 / POLLS_A_SECOND);
+    for (int polls = 0; requested && !ended && polls < SECONDS_TO_DUMP * POLLS_A_SECOND; polls++)
+        usleep(1000000 / POLLS_A_SECOND);
     if (pipe >= 0) unlink(path);
     note_dump_begun();
 }
@@ -139,9 +141,11 @@ void dump_running_kernels(void) {
 bool finishes_within(int seconds, void *(*work)(void *), void *argument) {
     pthread_t thread;
     bool started = start_thread(&thread, work, argument);
-    for (int polls = 0; started && polls < (seconds + (dump_is_under_way() ? SECONDS_TO_DUMP : 0)) * POLLS_A_SECOND; polls++) {
+    for (int polls = 0; started && polls < (seconds + (dump_is_under_way() ? SECONDS_TO_DUMP : 0)) * POLLS_A_SECOND;
+         polls++) {
         uint64_t until = now() + 1000000000 / POLLS_A_SECOND;
-        if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000})) return true;
+        if (!pthread_timedjoin_np(thread, NULL, &(struct timespec){until / 1000000000, until % 1000000000}))
+            return true;
     }
     return false;
 }

@@ -2,7 +2,8 @@
  *
  * With dumps on, the driver notices such a fault only at the next launch, or half a second later, and until then
  * waits and copies succeed. So a wait for the device's latest launch also waits for an empty kernel behind it: the
- * fence. Only the latest launch is fenced, in its own stream, so a fence never waits for room that a later kernel holds. */
+ * fence. Only the latest launch is fenced, in its own stream, so a fence never waits for room that a later kernel
+ * holds. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -31,7 +32,8 @@ static bool send(struct fence *fence, handle stream) {
 static void *send_last(void *argument) {
     struct fence *fence = argument;
     handle stream;
-    if (!driver()->cuCtxSetCurrent(fence->context) && !driver()->cuStreamCreate(&stream, NON_BLOCKING) && send(fence, stream))
+    if (!driver()->cuCtxSetCurrent(fence->context) && !driver()->cuStreamCreate(&stream, NON_BLOCKING) &&
+        send(fence, stream))
         driver()->cuStreamSynchronize(stream);
     return NULL;
 }
@@ -48,10 +50,13 @@ static void register_for_exit(void) { owner = getpid(), atexit(fence_at_exit); }
 
 /* Before a context's first launch: loading a module later could wait for a running kernel. */
 static __attribute__((noinline)) void load_fence(int device) {
-    static const char code[] = ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry firstfault_fence() { ret; }\n";
+    static const char code[] =
+        ".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry firstfault_fence() { ret; }\n";
     handle current = NULL, none = NULL, module, kernel;
-    if (driver()->cuCtxGetCurrent(&current) || !atomic_compare_exchange_strong(&fences[device].context, &none, current)) return;
-    if (!dumps_are_ours() || driver()->cuModuleLoadData(&module, code) || driver()->cuModuleGetFunction(&kernel, module, "firstfault_fence"))
+    if (driver()->cuCtxGetCurrent(&current) || !atomic_compare_exchange_strong(&fences[device].context, &none, current))
+        return;
+    if (!dumps_are_ours() || driver()->cuModuleLoadData(&module, code) ||
+        driver()->cuModuleGetFunction(&kernel, module, "firstfault_fence"))
         return;
     fences[device].kernel = kernel;
     ONCE(register_for_exit);

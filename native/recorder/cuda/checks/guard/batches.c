@@ -12,8 +12,9 @@ enum { START_OF_FREED = 16384 };
 static _Atomic int waiting_batches;
 
 void record_fills(struct stream_info *stream_info, handle stream) {
-    if (!stream_info->filled) OUTSIDE_CAPTURE driver()->cuEventCreate(&stream_info->filled, NO_TIMING);
-    if (stream_info->filled && !driver()->cuEventRecord(stream_info->filled, stream)) stream_info->recorded = stream_info->fills;
+    if (!stream_info->filled) OUTSIDE_CAPTURE driver() -> cuEventCreate(&stream_info->filled, NO_TIMING);
+    if (stream_info->filled && !driver()->cuEventRecord(stream_info->filled, stream))
+        stream_info->recorded = stream_info->fills;
 }
 
 /* Only the default stream is sure to be there later, when another needs to wait. */
@@ -26,7 +27,8 @@ bool send_batch(struct context *context) {
     struct guard_params *params = &batch->params;
     if (!params->count) return true;
     struct stream_info *stream_info = batch->stream_info;
-    if (params->ordered) params->stream_info = stream_info->number, params->target = stream_info->checks_finished + batch->after_blocks;
+    if (params->ordered)
+        params->stream_info = stream_info->number, params->target = stream_info->checks_finished + batch->after_blocks;
     params->mapped = context->mapped_on_device, params->stream = stream_key(batch->stream);
     int result = launch_guard_kernel(context);
     if (!result && params->ordered) stream_info->checks_finished = params->target;
@@ -75,7 +77,8 @@ void add_check(struct context *context, enum phase phase, uint64_t launch, struc
     /* Only the checks before a launch can follow other items: they never look at what is being filled. */
     const struct item *last = params->count ? &params->items[params->count - 1] : NULL;
     uint64_t *number = phase == AFTER ? &params->after : &params->before;
-    if (params->count == MOST_ITEMS || (last && (last->task == phase ? *number != launch : phase != BEFORE))) send_batch(context);
+    if (params->count == MOST_ITEMS || (last && (last->task == phase ? *number != launch : phase != BEFORE)))
+        send_batch(context);
     *number = launch;
     add_item(context, range, phase, THREADS, MOST_CHECKING_BLOCKS);
 }
@@ -88,8 +91,7 @@ static void make_way(struct context *context, device_pointer address, uint64_t s
         if (item->range.address >= address + size || item->range.address + item->range.length <= address) continue;
         if (item->task == AFTER && batch->stream_info && batch->stream_info->number < MOST_STREAMS)
             batch->params.ordered = true;
-        else
-            send_batch(context);
+        else send_batch(context);
     }
 }
 
@@ -121,7 +123,8 @@ void add_zones(struct context *context, const struct buffer *buffer, uint32_t ta
     }
     add_check(context, phase, launch, (struct range){buffer->address + buffer->size, buffer->back, tag});
     if (buffer->front && !buffer->front_lent_to)
-        add_check(context, phase, launch, (struct range){buffer->address - buffer->front, buffer->front, tag | IN_FRONT});
+        add_check(context, phase, launch,
+                  (struct range){buffer->address - buffer->front, buffer->front, tag | IN_FRONT});
 }
 
 /* One that was allocated in a capture has its zones only while that graph runs. */

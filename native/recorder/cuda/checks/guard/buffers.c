@@ -28,10 +28,8 @@ static size_t rank(const struct index *index, device_pointer address) {
     if (address >= index->entries[high - 1].address) return high;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (index->entries[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
+        if (index->entries[middle].address <= address) low = middle + 1;
+        else high = middle;
     }
     return low;
 }
@@ -83,23 +81,30 @@ static void retire(struct context *context, struct buffer *buffer) {
 
 /* Puts one buffer, or none, in the place of all that overlap a range. A pool mostly reuses a block as it was, and
  * then nothing moves. */
-static void splice(struct context *context, struct index *index, device_pointer address, uint64_t size, struct buffer *buffer) {
+static void splice(struct context *context, struct index *index, device_pointer address, uint64_t size,
+                   struct buffer *buffer) {
     size_t end = rank(index, address + size - 1), start = end;
     while (start && index->entries[start - 1].end > address) retire(context, index->entries[--start].buffer);
     size_t new_end = start + (buffer != NULL);
-    if (new_end != end) memmove(index->entries + new_end, index->entries + end, (index->count - end) * sizeof *index->entries);
+    if (new_end != end)
+        memmove(index->entries + new_end, index->entries + end, (index->count - end) * sizeof *index->entries);
     index->count += new_end - end;
     if (buffer) index->entries[start] = (struct entry){address, address + size, buffer};
 }
 
-struct buffer *add_buffer(struct context *context, enum kind kind, device_pointer address, uint64_t size, uint64_t extent) {
+struct buffer *add_buffer(struct context *context, enum kind kind, device_pointer address, uint64_t size,
+                          uint64_t extent) {
     struct index *index = index_of(context, kind);
     struct buffer *buffer = make_room(index) ? unused_record(context) : NULL;
     if (buffer)
-        *buffer = (struct buffer){address, size, extent, .id = (buffer->id + MOST_BUFFERS) & ID_MASK, .kind = kind,
-                                  .site = python_site(), .after_launch = launch_count()};
-    else
-        report_unwatched("guards beyond the first 262,143 live buffers");
+        *buffer = (struct buffer){address,
+                                  size,
+                                  extent,
+                                  .id = (buffer->id + MOST_BUFFERS) & ID_MASK,
+                                  .kind = kind,
+                                  .site = python_site(),
+                                  .after_launch = launch_count()};
+    else report_unwatched("guards beyond the first 262,143 live buffers");
     splice(context, index, address, extent, buffer);
     return buffer;
 }

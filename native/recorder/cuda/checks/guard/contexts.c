@@ -50,8 +50,8 @@ bool guarded_buffer_holding(device_pointer address, struct allocation *found) {
     const struct buffer *buffer = context ? buffer_at(context, address) : NULL;
     bool holds = buffer && !buffer->is_segment && !buffer->capture && address <= buffer->address + buffer->size;
     if (holds) {
-        *found = (struct allocation){buffer->address, buffer->size, .after_launch = buffer->after_launch, .api = API_CUDA,
-                                     .device = context->device};
+        *found = (struct allocation){buffer->address, buffer->size, .after_launch = buffer->after_launch,
+                                     .api = API_CUDA, .device = context->device};
         found->freed_after_launch = buffer->freed ? buffer->freed_after_launch + 1 : 0;
         SET_SITE(found, buffer->site);
     }

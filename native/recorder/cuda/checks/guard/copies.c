@@ -33,7 +33,8 @@ static const struct form *form_of(const char *name) {
 }
 
 /* Whether the driver would have taken it without our padding. */
-static bool check_side(const struct call *call, device_pointer address, uint64_t size, enum phase phase, handle stream) {
+static bool check_side(const struct call *call, device_pointer address, uint64_t size, enum phase phase,
+                       handle stream) {
     struct context *context = lock_context_holding(address);
     if (!context) return true;
     struct buffer *buffer = buffer_at(context, address);
@@ -44,7 +45,8 @@ static bool check_side(const struct call *call, device_pointer address, uint64_t
     if (!buffer->freed && current == context->handle) order_after_fill(context, buffer, stream, capture);
     if (capture && pooled) buffer->in_graph = true;
     /* Frameworks copy from tensors that they have just freed, and whole pools at once. */
-    bool bad = buffer->back && !buffer->is_segment && (pooled ? outside && !buffer->freed && phase == COPY_TO : outside || buffer->freed);
+    bool bad = buffer->back && !buffer->is_segment &&
+               (pooled ? outside && !buffer->freed && phase == COPY_TO : outside || buffer->freed);
     if (bad) note_bad_copy(buffer, phase, call->binding->name, address, size);
     unlock_context(context);
     return !bad || pooled;

@@ -33,7 +33,8 @@ uint64_t on_pointer_attribute(struct call *call) {
 
 uint64_t on_pointer_attributes(struct call *call) {
     int result = FORWARD(0);
-    for (uint32_t i = 0; !result && i < ARG(uint32_t, 0); i++) correct_attribute(call->words[3], ARG(int *, 1)[i], ARG(void **, 2)[i]);
+    for (uint32_t i = 0; !result && i < ARG(uint32_t, 0); i++)
+        correct_attribute(call->words[3], ARG(int *, 1)[i], ARG(void **, 2)[i]);
     return result;
 }
 

@@ -1,8 +1,10 @@
 /* The guards' one kernel, as PTX that the driver compiles, so that building firstfault needs no CUDA toolkit. */
 #include "cuda/checks/guard/state.h"
 
-_Static_assert(offsetof(struct mapped_memory, reports) == 64 && sizeof(struct report) == 64, "the PTX has these offsets");
-_Static_assert(offsetof(struct mapped_memory, alive) == 524352 && MOST_REPORTS == 8192 && MOST_STREAMS == 4096, "and these");
+_Static_assert(offsetof(struct mapped_memory, reports) == 64 && sizeof(struct report) == 64,
+               "the PTX has these offsets");
+_Static_assert(offsetof(struct mapped_memory, alive) == 524352 && MOST_REPORTS == 8192 && MOST_STREAMS == 4096,
+               "and these");
 _Static_assert(offsetof(struct guard_params, items) == 56 && sizeof(struct item) == 24 && PATTERN == 0xA5, "and these");
 
 /* Each block finds its item, and its own number and the count of blocks within that item. */
@@ -102,7 +104,8 @@ int launch_guard_kernel(struct context *context) {
     while (sizes[size].items < batch->params.count) size++;
     void *given = &batch->params;
     if (!context->starts_early || is_capturing(batch->stream))
-        return driver()->cuLaunchKernel(context->kernels[size], batch->blocks, 1, 1, THREADS, 1, 1, 0, batch->stream, &given, NULL);
+        return driver()->cuLaunchKernel(context->kernels[size], batch->blocks, 1, 1, THREADS, 1, 1, 0, batch->stream,
+                                        &given, NULL);
     struct launch_config config = {{batch->blocks, 1, 1}, {THREADS, 1, 1}, 0, batch->stream, &early, 1};
     return driver()->cuLaunchKernelEx(&config, context->kernels[size], &given, NULL);
 }

@@ -31,17 +31,20 @@ static void list_buffer(struct checklist *list, struct buffer *buffer, uint32_t 
 /* A freed tensor may still be read by work that was queued, so it can't be overwritten with the pattern. */
 static void list_freed_tensor(struct checklist *list, const struct buffer *buffer, device_pointer address) {
     struct stream_info *stream_info = list->stream_info;
-    if (list->capture || list->freed.tag || stream_info->scratch_in_use || address >= buffer->address + buffer->size) return;
-    if (!stream_info->scratch) OUTSIDE_CAPTURE driver()->cuMemAlloc_v2(&stream_info->scratch, COPIED_BYTES);
+    if (list->capture || list->freed.tag || stream_info->scratch_in_use || address >= buffer->address + buffer->size)
+        return;
+    if (!stream_info->scratch) OUTSIDE_CAPTURE driver() -> cuMemAlloc_v2(&stream_info->scratch, COPIED_BYTES);
     uint32_t length = at_most(buffer->address + buffer->size - address, COPIED_BYTES);
-    if (!stream_info->scratch || driver()->cuMemcpyDtoDAsync_v2(stream_info->scratch, address, length, list->stream)) return;
+    if (!stream_info->scratch || driver()->cuMemcpyDtoDAsync_v2(stream_info->scratch, address, length, list->stream))
+        return;
     stream_info->scratch_in_use = true;
     list->freed.tag = tag_of(buffer) | IS_ARGUMENT, list->freed.address = address, list->freed.length = length;
     if (buffer->stream_info != stream_info) list->freed.tag |= IF_ALIVE;
 }
 
 /* A word in a structure may be left-over stack, so it proves neither a use nor an order between streams. */
-static void list_word(struct checklist *list, const struct launch *launch, device_pointer word, bool in_structure, bool covered) {
+static void list_word(struct checklist *list, const struct launch *launch, device_pointer word, bool in_structure,
+                      bool covered) {
     struct buffer *buffer = buffer_at(list->context, word);
     if (!buffer || !buffer->back || buffer->is_segment || (buffer->freed && (in_structure || buffer->in_graph))) return;
     if (!buffer->freed) order_after_fill(list->context, buffer, list->stream, list->capture);
@@ -54,14 +57,16 @@ static void list_word(struct checklist *list, const struct launch *launch, devic
         list_buffer(list, buffer, IS_ARGUMENT | (in_structure && elsewhere && !buffer->capture ? IF_ALIVE : 0));
 }
 
-static void list_arguments(struct checklist *list, const struct launch *launch, const struct request *request, bool covered) {
+static void list_arguments(struct checklist *list, const struct launch *launch, const struct request *request,
+                           bool covered) {
     const struct signature *signature = signature_of(request->function);
     size_t packed_size = 0;
     const char *packed = request->parameters ? NULL : packed_arguments(request->extra, &packed_size);
     for (uint32_t i = 0; signature && i < signature->count; i++) {
         struct parameter parameter = signature->parameters[i];
-        const char *bytes = request->parameters ? request->parameters[i]
-                          : parameter.offset + parameter.size <= packed_size ? packed + parameter.offset : NULL;
+        const char *bytes = request->parameters                                ? request->parameters[i]
+                            : parameter.offset + parameter.size <= packed_size ? packed + parameter.offset
+                                                                               : NULL;
         for (uint32_t at = -parameter.offset % 8; bytes && at + 8 <= parameter.size; at += 8) {
             device_pointer word;
             memcpy(&word, bytes + at, sizeof word);
@@ -79,12 +84,14 @@ static void list_all_if_few(struct checklist *list) {
     if (context->has_pool || index->count > FEW_BUFFERS + freed) return;
     for (size_t at = 0; at < index->count; at++) {
         struct buffer *buffer = index->entries[at].buffer;
-        if (!buffer->freed && (!buffer->stream_info || buffer->stream_info == list->stream_info)) list_buffer(list, buffer, 0);
+        if (!buffer->freed && (!buffer->stream_info || buffer->stream_info == list->stream_info))
+            list_buffer(list, buffer, 0);
     }
     for (const struct queue *queue = context->quarantines; queue < context->quarantines + 2; queue++) {
         uint64_t left = queue->count;
         for (struct buffer *buffer = queue->first; buffer; buffer = buffer->next)
-            if (left-- <= RECENTLY_FREED && (!buffer->stream_info || buffer->stream_info == list->stream_info)) list_buffer(list, buffer, 0);
+            if (left-- <= RECENTLY_FREED && (!buffer->stream_info || buffer->stream_info == list->stream_info))
+                list_buffer(list, buffer, 0);
     }
 }
 
@@ -93,9 +100,11 @@ static void add_checks(struct checklist *list, const struct launch *launch, enum
     for (uint32_t i = 0; i < list->count; i++) {
         struct buffer *buffer = buffer_of_tag(context, list->tags[i]);
         if (!buffer) continue;
-        bool just_checked = buffer->checked_at == context->work && buffer->checked_on == list->stream_info && !buffer->freed;
+        bool just_checked =
+            buffer->checked_at == context->work && buffer->checked_on == list->stream_info && !buffer->freed;
         if (phase == BEFORE && just_checked && !list->capture) continue;
-        if (phase == AFTER && !list->capture) buffer->checked_at = context->work, buffer->checked_on = list->stream_info;
+        if (phase == AFTER && !list->capture)
+            buffer->checked_at = context->work, buffer->checked_on = list->stream_info;
         add_zones(context, buffer, list->tags[i], phase, launch->number);
     }
     if (list->capture && !context->batch.params.count) add_check(context, phase, launch->number, (struct range){0});
@@ -131,7 +140,8 @@ static void guard_before(struct checklist *list, struct launch *launch, const st
         list_arguments(list, launch, request, covered);
     } else {
         order_after_every_fill(context, stream, 0);
-        driver()->cuStreamWriteValue64_v2(stream, context->mapped_on_device + offsetof(struct mapped_memory, replay), launch->number, 0);
+        driver()->cuStreamWriteValue64_v2(stream, context->mapped_on_device + offsetof(struct mapped_memory, replay),
+                                          launch->number, 0);
     }
     if (covered) list_all_if_few(list);
     if (covered && list->capture) launch->number = number_for_captured(launch);
@@ -151,7 +161,8 @@ static void guard_after(struct checklist *list, const struct launch *launch) {
         if (!launch->result && buffer_of_tag(context, list->freed.tag)) {
             send_batch(context);
             context->batch.params.copy = list->stream_info->scratch;
-            add_check(context, AFTER, launch->number, (struct range){list->freed.address, list->freed.length, list->freed.tag});
+            add_check(context, AFTER, launch->number,
+                      (struct range){list->freed.address, list->freed.length, list->freed.tag});
             send_batch(context);
         }
         list->stream_info->scratch_in_use = false;

@@ -34,7 +34,8 @@ uint64_t on_list_nodes(struct call *call) {
 static void skip_check(uint64_t *word) {
     handle earlier;
     size_t count = 1;
-    if (is_guard_node((handle)*word) && !driver()->cuGraphNodeGetDependencies((handle)*word, &earlier, &count) && count == 1)
+    if (is_guard_node((handle)*word) && !driver()->cuGraphNodeGetDependencies((handle)*word, &earlier, &count) &&
+        count == 1)
         *word = (uintptr_t)earlier;
 }
 

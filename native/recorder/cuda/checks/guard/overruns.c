@@ -73,7 +73,8 @@ void note_freed_argument(const struct buffer *buffer, const struct launch *launc
     static struct map noted;
     const uint32_t key[] = {launch->kernel, buffer->site.file, buffer->site.line};
     recorder_lock();
-    struct launch *row = map_get(&noted, hash_bytes(0, key, sizeof key)) || noted.used == 64 ? NULL : table_add(&freed_arguments);
+    struct launch *row =
+        map_get(&noted, hash_bytes(0, key, sizeof key)) || noted.used == 64 ? NULL : table_add(&freed_arguments);
     if (map_put(&noted, hash_bytes(0, key, sizeof key), row)) copy_launch(row, launch);
     recorder_unlock();
 }
@@ -84,15 +85,24 @@ static struct damage *add_overrun(const struct buffer *buffer, enum phase phase)
     struct damage *row = table_add(&overruns);
     any_overrun = true;
     if (row)
-        *row = (struct damage){now(), launch_count(), .address = buffer->address, .size = buffer->size,
-                               .after_launch = buffer->after_launch, .freed_after_launch = buffer->freed_after_launch,
-                               .buffer = buffer->id, .phase = phase, .kind = buffer->kind,
-                               .allocated_file = buffer->site.file, .allocated_line = buffer->site.line,
-                               .freed_file = buffer->freed_site.file, .freed_line = buffer->freed_site.line};
+        *row = (struct damage){now(),
+                               launch_count(),
+                               .address = buffer->address,
+                               .size = buffer->size,
+                               .after_launch = buffer->after_launch,
+                               .freed_after_launch = buffer->freed_after_launch,
+                               .buffer = buffer->id,
+                               .phase = phase,
+                               .kind = buffer->kind,
+                               .allocated_file = buffer->site.file,
+                               .allocated_line = buffer->site.line,
+                               .freed_file = buffer->freed_site.file,
+                               .freed_line = buffer->freed_site.line};
     return row;
 }
 
-void note_bad_copy(const struct buffer *buffer, enum phase phase, const char *call, device_pointer address, uint64_t size) {
+void note_bad_copy(const struct buffer *buffer, enum phase phase, const char *call, device_pointer address,
+                   uint64_t size) {
     struct site site = python_site();
     int device = current_device();
     int64_t start = address - buffer->address;
@@ -122,7 +132,8 @@ static void collect(const struct context *context, const struct report *report) 
 }
 
 static bool has_new_report(const struct context *context) {
-    return context->collected < MOST_REPORTS && __atomic_load_n(&context->mapped->reports[context->collected].ready, __ATOMIC_ACQUIRE);
+    return context->collected < MOST_REPORTS &&
+           __atomic_load_n(&context->mapped->reports[context->collected].ready, __ATOMIC_ACQUIRE);
 }
 
 void collect_overruns(void) {
@@ -130,7 +141,8 @@ void collect_overruns(void) {
     for (size_t i = 0; (context = context_number(i)); i++) {
         if (!has_new_report(context)) continue;
         recorder_lock();
-        while (has_new_report(context)) collect(context, (const struct report *)&context->mapped->reports[context->collected++]);
+        while (has_new_report(context))
+            collect(context, (const struct report *)&context->mapped->reports[context->collected++]);
         recorder_unlock();
     }
 }

@@ -73,7 +73,8 @@ static bool is_known_version(const char *library, char *version, size_t room) {
             sscanf(line, i ? "%d.%d" : "__version__ = '%d.%d", &major, &minor);
         if (file) fclose(file);
     }
-    snprintf(version, room, major ? "PyTorch %d.%d is not a version that we know" : "its version is unknown", major, minor);
+    snprintf(version, room, major ? "PyTorch %d.%d is not a version that we know" : "its version is unknown", major,
+             minor);
     return major == 2 && minor >= OLDEST_MINOR && minor <= NEWEST_MINOR;
 }
 
@@ -95,23 +96,20 @@ static void wrap_allocator(void *library, void **const *allocator) {
     torch.current_stream = lookup_in(library, "_ZN3c104cuda20getCurrentCUDAStreamEa");
     torch.stream_handle = lookup_in(library, "_ZNK3c104cuda10CUDAStream6streamEv");
     torch.allocate = table[ALLOCATE_SLOT];
-    if (!strstr(class_name, "NativeCachingAllocator"))
-        leave_alone("the program has its own allocator");
+    if (!strstr(class_name, "NativeCachingAllocator")) leave_alone("the program has its own allocator");
     else if (!torch.current_stream || !strchr(object_holding(torch.current_stream), '/') || !torch.stream_handle)
         leave_alone("this build lacks functions that we need");
-    else if (!is_known_version(object_holding(torch.current_stream), unknown, sizeof unknown))
-        leave_alone(unknown);
-    else if (replace_slot(&table[ALLOCATE_SLOT], padded_allocate))
-        state = WRAPPED;
-    else
-        leave_alone("its allocator could not be wrapped");
+    else if (!is_known_version(object_holding(torch.current_stream), unknown, sizeof unknown)) leave_alone(unknown);
+    else if (replace_slot(&table[ALLOCATE_SLOT], padded_allocate)) state = WRAPPED;
+    else leave_alone("its allocator could not be wrapped");
 }
 
 void guard_pytorch(void) {
     static pthread_mutex_t once = PTHREAD_MUTEX_INITIALIZER;
     if (state != NOT_LOADED || !(guard_enabled() || capture_mode) || pthread_mutex_trylock(&once)) return;
     void *library = state == NOT_LOADED ? dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    void **const *const *allocator = library ? lookup_in(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : NULL;
+    void **const *const *allocator =
+        library ? lookup_in(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : NULL;
     if (allocator && *allocator) {
         state = LEFT_ALONE;
         wrap_allocator(library, *allocator);
@@ -130,8 +128,6 @@ EXPORT void TELL_PROFILER(void *block, int64_t change, size_t allocated, size_t 
     if ((device & 0xFF) != CUDA_DEVICE) return;
     guard_pytorch(); /* in case CUDA was started before PyTorch was loaded */
     if (state != WRAPPED) return;
-    if (change > 0)
-        firstfault_pool_took(last_block = (uintptr_t)block, change);
-    else
-        firstfault_pool_gave_back((uintptr_t)block);
+    if (change > 0) firstfault_pool_took(last_block = (uintptr_t)block, change);
+    else firstfault_pool_gave_back((uintptr_t)block);
 }

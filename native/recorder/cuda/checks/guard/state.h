@@ -29,9 +29,9 @@ enum phase { FILL, BEFORE, AFTER, SWEEP, COPY_TO, COPY_FROM };
 struct buffer {
     device_pointer address; /* these two as the program knows them */
     uint64_t size;
-    uint64_t extent;      /* from the address to the end of its block */
+    uint64_t extent; /* from the address to the end of its block */
     uint32_t front, back; /* the zones' lengths; both 0 if it has none */
-    uint32_t id;          /* its index, under a count of that index's uses */
+    uint32_t id; /* its index, under a count of that index's uses */
     uint32_t front_lent_to; /* the id of an unpadded block that has taken the front zone's bytes */
     enum kind kind;
     bool freed;
@@ -68,7 +68,7 @@ struct stream_info {
     uint64_t key;
     uint32_t number;
     uint32_t checks_finished; /* what its counter on the device will reach */
-    handle filled;            /* an event after its latest fill */
+    handle filled; /* an event after its latest fill */
     uint64_t fills, recorded;
     uint64_t capture;
     device_pointer scratch;
@@ -102,7 +102,8 @@ struct guard_params {
     uint64_t stream;
     device_pointer copy; /* to compare with, instead of the pattern */
     uint32_t count;
-    uint32_t stream_info, target, ordered; /* if ordered, the fills wait until the stream_info's counter reaches the target */
+    uint32_t stream_info, target,
+        ordered; /* if ordered, the fills wait until the stream_info's counter reaches the target */
     struct item {
         struct range range;
         uint32_t first_block;
@@ -152,7 +153,8 @@ struct context *add_context(size_t number, struct context *context);
 void forget_contexts(void);
 
 /* buffers.c */
-struct buffer *add_buffer(struct context *context, enum kind kind, device_pointer address, uint64_t size, uint64_t extent);
+struct buffer *add_buffer(struct context *context, enum kind kind, device_pointer address, uint64_t size,
+                          uint64_t extent);
 void remove_buffer(struct context *context, struct buffer *buffer);
 void mark_freed(struct context *context, struct buffer *buffer);
 /* Says whether checks that are already queued, or in a graph, may still look at it. */
@@ -165,7 +167,9 @@ struct buffer *buffer_of_tag(const struct context *context, uint32_t tag);
 void remove_buffers_in(struct context *context, struct index *index, device_pointer address, uint64_t size);
 void enqueue(struct queue *queue, struct buffer *buffer);
 struct buffer *dequeue(struct queue *queue);
-static inline uint32_t tag_of(const struct buffer *buffer) { return buffer->id << FLAG_BITS | (buffer->freed ? IS_FREED : 0); }
+static inline uint32_t tag_of(const struct buffer *buffer) {
+    return buffer->id << FLAG_BITS | (buffer->freed ? IS_FREED : 0);
+}
 
 /* kernel.c */
 bool load_kernels(struct context *context);
@@ -202,7 +206,8 @@ void collect_overruns(void);
 void note_context_guarded(const struct context *context);
 void count_guarded(enum kind kind);
 void count_unchecked_copy(void);
-void note_bad_copy(const struct buffer *buffer, enum phase phase, const char *call, device_pointer address, uint64_t size);
+void note_bad_copy(const struct buffer *buffer, enum phase phase, const char *call, device_pointer address,
+                   uint64_t size);
 void note_freed_argument(const struct buffer *buffer, const struct launch *launch);
 /* Keeps a captured launch, which has no number, and returns what stands for one in reports. */
 uint64_t number_for_captured(const struct launch *launch);

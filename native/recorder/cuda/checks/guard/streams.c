@@ -13,7 +13,8 @@ struct stream_info *stream_info_of(struct context *context, handle stream) {
     recorder_lock();
     struct stream_info *stream_info = map_get(&context->infos_by_stream, key);
     if (!stream_info && map_put(&context->infos_by_stream, key, stream_info = calloc(1, sizeof *stream_info))) {
-        *stream_info = (struct stream_info){key, context->stream_infos ? context->stream_infos->number + 1 : 0, .next = context->stream_infos};
+        *stream_info = (struct stream_info){key, context->stream_infos ? context->stream_infos->number + 1 : 0,
+                                            .next = context->stream_infos};
         context->stream_infos = stream_info;
     }
     recorder_unlock();
@@ -39,7 +40,9 @@ static enum contents contents_for(struct context *context, const struct buffer *
     context->poisoned_bytes += buffer->size;
     if (before >> 30 < GIBIBYTES_IN_FULL || (hash_bytes(0, &before, sizeof before) >> 32) % ONE_IN == 0) return POISON;
     static _Atomic bool has_told;
-    if (!has_told) report_unwatched("never-written memory in the middle of most tensors over 4 MiB, after the first 128 GiB of those");
+    if (!has_told)
+        report_unwatched(
+            "never-written memory in the middle of most tensors over 4 MiB, after the first 128 GiB of those");
     has_told = true;
     return POISON_AT_ENDS;
 }
@@ -66,7 +69,8 @@ bool fill_new_buffer(struct context *context, struct buffer *buffer, handle stre
     return filled;
 }
 
-static void wait_for(struct context *context, struct stream_info *stream_info, uint64_t fill, handle stream, uint64_t capture) {
+static void wait_for(struct context *context, struct stream_info *stream_info, uint64_t fill, handle stream,
+                     uint64_t capture) {
     const uint64_t pair[] = {stream_info->key, stream_key(stream)};
     if (pair[0] == pair[1] || stream_info->capture != capture) return;
     uint64_t key = hash_bytes(0, pair, sizeof pair);
@@ -88,6 +92,7 @@ void order_after_fill(struct context *context, const struct buffer *buffer, hand
 }
 
 void order_after_every_fill(struct context *context, handle stream, uint64_t capture) {
-    for (struct stream_info *stream_info = context->has_pool ? context->stream_infos : NULL; stream_info; stream_info = stream_info->next)
+    for (struct stream_info *stream_info = context->has_pool ? context->stream_infos : NULL; stream_info;
+         stream_info = stream_info->next)
         wait_for(context, stream_info, stream_info->fills, stream, capture);
 }

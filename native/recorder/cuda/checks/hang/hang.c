@@ -87,8 +87,9 @@ static device_pointer finished_on_device(void) {
     enum { PORTABLE_AND_MAPPED = 3 };
     device_pointer address = 0;
     /* The driver logs each call that fails, so this one is not tried before the first registration. */
-    if (was_registered && driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK) return address;
-    OUTSIDE_CAPTURE driver()->cuMemHostRegister_v2((void *)finished, sizeof finished, PORTABLE_AND_MAPPED);
+    if (was_registered && driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK)
+        return address;
+    OUTSIDE_CAPTURE driver() -> cuMemHostRegister_v2((void *)finished, sizeof finished, PORTABLE_AND_MAPPED);
     was_registered = true;
     return driver()->cuMemHostGetDevicePointer_v2(&address, (void *)finished, 0) == CUDA_OK ? address : 0;
 }
@@ -100,14 +101,16 @@ static void watch_for_hang(const struct launch *launch, handle stream) {
     bool marked = false;
     if (slot) {
         pthread_mutex_lock(&slot->order);
-        marked = !driver()->cuStreamWriteValue64_v2(stream, address + (slot - slots) * sizeof *finished, launch->number, 0);
+        marked =
+            !driver()->cuStreamWriteValue64_v2(stream, address + (slot - slots) * sizeof *finished, launch->number, 0);
         if (marked) slot->submitted = launch->number;
         pthread_mutex_unlock(&slot->order);
         recorder_lock();
         slot->users--;
         recorder_unlock();
     }
-    if (!marked && !context_is_lost()) report_unwatched("hangs in some launches, whose progress the driver would not report");
+    if (!marked && !context_is_lost())
+        report_unwatched("hangs in some launches, whose progress the driver would not report");
 }
 
 /* Its work goes on, but its handle may come back as another stream. */

@@ -53,7 +53,8 @@ static uint32_t origin_in(device_pointer start, uint64_t size) {
 
 static void *read_span(const struct span *span, handle stream) {
     void *bytes = malloc(span->size);
-    if (bytes && (driver()->cuMemcpyDtoHAsync_v2(bytes, span->address, span->size, stream) || driver()->cuStreamSynchronize(stream)))
+    if (bytes && (driver()->cuMemcpyDtoHAsync_v2(bytes, span->address, span->size, stream) ||
+                  driver()->cuStreamSynchronize(stream)))
         return free(bytes), NULL;
     return bytes;
 }
@@ -70,7 +71,8 @@ static void scan_input(struct inspection *inspection, const struct span *span) {
     struct input_summary input = summarise_input(&floats);
     inspection->found.has_unwritten_input |= input.has_unwritten && span->declared.is_constant;
     if (span->argument < COUNT(inspection->found.lowest))
-        inspection->found.lowest[span->argument] = input.lowest, inspection->found.highest[span->argument] = input.highest;
+        inspection->found.lowest[span->argument] = input.lowest,
+        inspection->found.highest[span->argument] = input.highest;
     recorder_lock();
     uint32_t origin = input.is_finite ? 0 : origin_in(span->address, span->size);
     recorder_unlock();
@@ -95,8 +97,10 @@ static struct inspection *inspect_before(const struct request *request) {
     const struct signature *signature = request && request->parameters ? signature_of(request->function) : NULL;
     const struct typing *typing = signature && !is_capturing(request->stream) ? typing_of(signature) : NULL;
     if (!typing || !typing->is_complete)
-        report_unwatched("NaN and Inf from CUDA graphs, and from kernels that take structures or have no argument types in their names");
-    struct inspection *inspection = typing ? calloc(1, sizeof *inspection + signature->count * sizeof *inspection->spans) : NULL;
+        report_unwatched("NaN and Inf from CUDA graphs, and from kernels that take structures or have no argument "
+                         "types in their names");
+    struct inspection *inspection =
+        typing ? calloc(1, sizeof *inspection + signature->count * sizeof *inspection->spans) : NULL;
     if (!inspection) return NULL;
     flush_guards();
     inspection->inputs_are_finite = typing->is_complete;
@@ -137,7 +141,8 @@ static uint32_t add_origin(const struct non_finite *found, const struct launch *
     return row ? table_number(&origins, row) : 0;
 }
 
-static void scan_output(const struct inspection *inspection, const struct span *span, const void *after, const struct launch *launch) {
+static void scan_output(const struct inspection *inspection, const struct span *span, const void *after,
+                        const struct launch *launch) {
     struct floats before = floats_in(span->before, span->size, span->declared.element);
     struct non_finite found = inspection->found;
     found.launch = launch->number, found.argument = span->argument;
@@ -147,7 +152,8 @@ static void scan_output(const struct inspection *inspection, const struct span *
     driver()->cuPointerGetAttribute(&is_managed, IS_MANAGED, span->address);
     recorder_lock();
     now_held.origin = !found.nans && !found.infinities ? origin_in(span->address, span->size)
-                    : inspection->inputs_are_finite    ? add_origin(&found, launch) : inspection->input_origin;
+                      : inspection->inputs_are_finite  ? add_origin(&found, launch)
+                                                       : inspection->input_origin;
     for (uint32_t i = held_count; i--;)
         if (span->address <= held[i].start && held[i].end <= span->address + span->size) held[i] = held[--held_count];
     if (bad.end && now_held.origin && held_count < MOST_HELD) held[held_count++] = now_held;

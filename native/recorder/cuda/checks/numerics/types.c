@@ -46,7 +46,8 @@ static bool read_type(char *type, struct declared *declared) {
 
 /* Reads the last bracketed list, from its end. */
 static struct typing *parse(char *name, uint32_t count) {
-    struct typing *typing = name && take_ending(name, ")") ? calloc(1, sizeof *typing + count * sizeof *typing->arguments) : NULL;
+    struct typing *typing =
+        name && take_ending(name, ")") ? calloc(1, sizeof *typing + count * sizeof *typing->arguments) : NULL;
     if (!typing) return NULL;
     typing->is_complete = true;
     int depth = 0;

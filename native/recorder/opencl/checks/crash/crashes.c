@@ -92,7 +92,9 @@ static void step_aside(int signal, const siginfo_t *information) {
 static void on_signal(int signal, siginfo_t *information, void *context) {
     int program_errno = errno;
     bool is_fault = information->si_code > 0;
-    struct opencl_stop stop = {.kind = CRASH, .result = signal, .signal_code = information->si_code,
+    struct opencl_stop stop = {.kind = CRASH,
+                               .result = signal,
+                               .signal_code = information->si_code,
                                .address = is_fault ? (uintptr_t)information->si_addr : 0,
                                .on_program_thread = ocl_is_program_thread};
     void *instruction = instruction_of(context, &stop.access);

@@ -28,7 +28,7 @@ static handle create_guarded(struct ocl_buffer *buffer, const void *contents, bo
         uint32_t fill = ocl_marks_unwritten() ? UNWRITTEN_WORD : UINT32_MAX;
         bool takes_pages = facts.runs_on_host && !zones_everywhere;
         handle memory = takes_pages ? ocl_create_paged(buffer, contents, facts.alignment, fill)
-                                          : ocl_create_padded(buffer, contents, facts.device, facts.alignment, fill);
+                                    : ocl_create_padded(buffer, contents, facts.device, facts.alignment, fill);
         if (!memory) report_unwatched("overruns of some OpenCL buffers, as there was no room for their guards");
         return memory;
     }
@@ -90,7 +90,8 @@ static void collect(void *job, bool has_run) {
     free(check);
 }
 
-static struct ocl_follow_up enqueue(struct ocl_guard_job *check, handle queue, uint32_t wait_count, const handle *wait_list) {
+static struct ocl_follow_up enqueue(struct ocl_guard_job *check, handle queue, uint32_t wait_count,
+                                    const handle *wait_list) {
     handle event =
         (check->zones ? ocl_enqueue_zone_check : ocl_enqueue_page_check)(check, queue, wait_count, wait_list);
     if (!event) {

@@ -32,8 +32,8 @@ struct ocl_guard_job {
 
 /* overruns.c */
 /* Offsets are from the buffer's start. `check` is NULL for damage by the host. Call it locked. */
-void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first, int64_t last,
-                       bool reaches_edge);
+void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first,
+                        int64_t last, bool reaches_edge);
 
 /* pages.c */
 handle ocl_create_paged(struct ocl_buffer *buffer, const void *contents, size_t alignment, uint32_t fill);

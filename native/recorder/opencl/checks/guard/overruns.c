@@ -18,8 +18,8 @@ ROW(opencl_breach,
 
 static struct table breaches = TABLE("opencl-breaches", opencl_breach, 256);
 
-void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first, int64_t last,
-                       bool reaches_edge) {
+void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first,
+                        int64_t last, bool reaches_edge) {
     static struct map rows_by_place;
     if (check && check->is_silent) return;
     ocl_faults_seen++;

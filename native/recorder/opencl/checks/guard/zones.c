@@ -4,7 +4,8 @@
 enum { ZONE_BYTES = 4096, AT_ONCE = 8, MOST_BUFFERS = 256, GROUP_SIZE = 64 };
 
 /* One work-group a zone. It stores the first and last changed byte, counted from 1, and repairs the zone.
- * It has no wide vectors: on some processors PoCL's built-in functions disagree with its compiler on how to pass them. */
+ * It has no wide vectors: on some processors PoCL's built-in functions disagree with its compiler on how to pass them.
+ */
 static const char *source =
     "#define P(i) __global uchar *b##i, ulong size##i\n"
     "#define PICK(x) (i == 0 ? x##0 : i == 1 ? x##1 : i == 2 ? x##2 : i == 3 ? x##3 : \\\n"
@@ -191,7 +192,9 @@ handle ocl_enqueue_zone_check(struct ocl_guard_job *check, handle queue, uint32_
 
 void ocl_read_zone_check(struct ocl_guard_job *check, bool has_run) {
     struct ocl_zones *zones = check->zones;
-    struct { uint32_t low, high; } found[MOST_BUFFERS][2];
+    struct {
+        uint32_t low, high;
+    } found[MOST_BUFFERS][2];
     has_run = has_run && !cl.EnqueueReadBuffer(zones->queue, check->results, true, 0, check->count * sizeof *found,
                                                found, 0, NULL, NULL);
     recorder_lock();
@@ -201,7 +204,7 @@ void ocl_read_zone_check(struct ocl_guard_job *check, bool has_run) {
             uint32_t low = found[i][after].low, high = found[i][after].high;
             if (high)
                 ocl_record_overrun(check, &check->buffers[i], before_zone + low, before_zone + high,
-                                  after ? high == zones->zone : low == 1);
+                                   after ? high == zones->zone : low == 1);
         }
     recorder_unlock();
     pthread_mutex_lock(&mutex);

@@ -9,11 +9,11 @@ enum { MOST_DEVICES = 64 };
 
 const char *ocl_why_not_capturable(const struct ocl_request *request) {
     for (uint32_t index = 0; index < request->kernel->count; index++) switch (request->kernel->arguments[index].kind) {
-        case SHARED_POINTER: return "it uses shared virtual memory";
-        case OTHER_OBJECT: return "it uses an image, a pipe or an object of another API";
-        case UNSET: return "one of its arguments was not set";
-        default: break;
-    }
+            case SHARED_POINTER: return "it uses shared virtual memory";
+            case OTHER_OBJECT: return "it uses an image, a pipe or an object of another API";
+            case UNSET: return "one of its arguments was not set";
+            default: break;
+        }
     return NULL;
 }
 
@@ -99,7 +99,8 @@ static bool launch_again(const struct ocl_inspection *inspection, const struct o
     const size_t global[] = {launch->grid[0], launch->grid[1], launch->grid[2]},
                  local[] = {launch->block[0], launch->block[1], launch->block[2]};
     return !cl.EnqueueNDRangeKernel(request->queue, request->kernel->kernel, launch->flags & 3, request->offset, global,
-                                    local[0] ? local : NULL, 0, NULL, NULL) && !cl.Finish(request->queue);
+                                    local[0] ? local : NULL, 0, NULL, NULL) &&
+           !cl.Finish(request->queue);
 }
 
 void ocl_repeat_launch(struct ocl_inspection *inspection, const struct ocl_request *request) {

@@ -43,8 +43,13 @@ struct ocl_span *ocl_span_of(struct ocl_inspection *inspection, const struct ocl
 
 void ocl_add_span(struct ocl_inspection *inspection, const struct ocl_argument *argument, uint32_t index) {
     struct ocl_buffer *buffer = argument->buffer;
-    struct ocl_span span = {buffer->root, buffer->origin, buffer->origin + buffer->size, index, argument->float_width,
-                            ocl_is_writable(argument), .writer = buffer->root->writer};
+    struct ocl_span span = {buffer->root,
+                            buffer->origin,
+                            buffer->origin + buffer->size,
+                            index,
+                            argument->float_width,
+                            ocl_is_writable(argument),
+                            .writer = buffer->root->writer};
     uint32_t kept = 0;
     for (uint32_t i = 0; i < inspection->count; i++) {
         const struct ocl_span other = inspection->spans[i];
