@@ -75,6 +75,7 @@ static void obey(const struct guard_params *params) {
 
 int cuLaunchKernel(char *name, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream, void **values, void **extra) {
     if (strstr(name, "firstfault_guard")) return obey(values[0]), 0;
+    if (strstr(name, "firstfault_fence")) return 0;
     float *floats = strstr(name, "through") ? **(float ***)values[0] : *(float **)values[0];
     int at = *(int *)values[1];
     if (!strstr(name, "idle")) floats[at] = strstr(name, "twice") ? floats[at] * 2 : strstr(name, "invert") ? 1 / floats[at] : 3;
