@@ -13,7 +13,7 @@ NOISE = (
     (r"\x1b\[[0-9;?]*[A-Za-z]", ""),
     (r"(?m)^.*(%\||it/s|s/it|━).*$", ""),  # progress bars, which are redrawn by the clock
     (r"\S*/transparency-\w+\S*|/tmp/\S+", "<temporary>"),
-    (r"\b0x[0-9a-f]{6,}\b|\bid='\d+'", "<address>"),
+    (r"\b0x[0-9a-f]{6,}\b|(?<= at )[0-9a-f]{12}\b|\bid='\d+'", "<address>"),
     (r"\bpid[ =:]+\d+", "<pid>"),
     (r"\b\d+:\d\d:\d\d([.,]\d+)?|\b\d+(\.\d+)?(e-?\d+)? ?(s|ms|us|secs?|seconds)\b", "<time>"),
     (r"[ \t]*\n\s*", "\n"),

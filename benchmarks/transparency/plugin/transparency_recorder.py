@@ -18,8 +18,12 @@ import pytest
 class OpenCLResults:
     def __init__(self):
         from pyopencl.array import Array
+        from pyopencl.clrandom import Random123GeneratorBase as Generator
 
-        get = Array.get
+        get, create = Array.get, Generator.__init__
+
+        def seeded(generator, context, key=None, counter=None, seed=None):
+            create(generator, context, key, counter, random.getrandbits(32) if seed is None and key is None else seed)
 
         def hashed_get(array, *arguments, **options):
             host = get(array, *arguments, **options)
@@ -29,7 +33,7 @@ class OpenCLResults:
             self.arrays += 1
             return host
 
-        Array.get = hashed_get
+        Array.get, Generator.__init__ = hashed_get, seeded
         self.start()
 
     def start(self):
