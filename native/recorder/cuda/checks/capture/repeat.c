@@ -86,7 +86,7 @@ static void forget_results(struct region *region) {
     for (int run = 0; run < 2; run++) free(region->results[run]), region->results[run] = NULL;
 }
 
-/* The first pair of runs to disagree leaves its results in the regions. */
+/* The first pair of runs to differ leaves its results in the regions. */
 static enum outcome run_and_compare(struct snapshot *snapshot, bool keep) {
     handle stream = snapshot->pending->stream;
     if (run_again(snapshot)) return FAILED;

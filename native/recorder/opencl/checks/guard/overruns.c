@@ -1,7 +1,7 @@
 /* The record of overwritten guards. */
 #include "opencl/checks/guard/guard.h"
 
-ROW(opencl_breach,
+ROW(opencl_overrun,
     uint64_t time;
     uint64_t launch; /* 0 if the host did it, through a mapping */
     uint64_t oldest_pending; /* launches from this one to `after_launch` may have run beside it */
@@ -16,7 +16,7 @@ ROW(opencl_breach,
     SITE_FIELDS /* of the buffer's creation */
 );
 
-static struct table breaches = TABLE("opencl-breaches", opencl_breach, 256);
+static struct table overruns = TABLE("opencl-breaches", opencl_overrun, 256);
 
 void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_checked *buffer, int64_t first,
                         int64_t last, bool reaches_edge) {
@@ -25,19 +25,19 @@ void ocl_record_overrun(const struct ocl_guard_job *check, const struct ocl_chec
     ocl_faults_seen++;
     const uint64_t place[] = {check ? check->launch.kernel : 0, buffer->argument, first < 0};
     uint64_t key = hash_bytes(0, place, sizeof place);
-    struct opencl_breach *row = map_get(&rows_by_place, key);
-    if (!row && (row = table_add(&breaches))) {
+    struct opencl_overrun *row = map_get(&rows_by_place, key);
+    if (!row && (row = table_add(&overruns))) {
         map_put(&rows_by_place, key, row);
-        *row = (struct opencl_breach){now(),
-                                      check ? check->launch.number : 0,
-                                      check ? check->oldest_pending : 0,
-                                      launch_count(),
-                                      .buffer = buffer->memory,
-                                      .size = buffer->size,
-                                      .first = first,
-                                      .last = last,
-                                      .argument = buffer->argument,
-                                      .reaches_edge = reaches_edge};
+        *row = (struct opencl_overrun){now(),
+                                       check ? check->launch.number : 0,
+                                       check ? check->oldest_pending : 0,
+                                       launch_count(),
+                                       .buffer = buffer->memory,
+                                       .size = buffer->size,
+                                       .first = first,
+                                       .last = last,
+                                       .argument = buffer->argument,
+                                       .reaches_edge = reaches_edge};
         SET_SITE(row, buffer->created_at);
         if (check) ocl_keep_launch(&check->launch);
     }
