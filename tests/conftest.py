@@ -5,6 +5,9 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from firstfault.platforms import registry
+from firstfault.platforms.api import Platform
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -26,6 +29,16 @@ def state(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
     return home / "firstfault" / "runs"
+
+
+@pytest.fixture
+def add_platform(monkeypatch):
+    """Registers a platform named `vendor`, ahead of the real ones, with the given parts."""
+
+    def add(**parts):
+        monkeypatch.setattr(registry, "PLATFORMS", (Platform(name="vendor", **parts), *registry.PLATFORMS))
+
+    return add
 
 
 @pytest.fixture

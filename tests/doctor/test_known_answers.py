@@ -6,8 +6,8 @@ import pytest
 
 from faulty_devices import MEMORY_BYTES, Faulty, changing, failures
 from firstfault.hardware.known_answers import run_tests
-from firstfault.hardware.platform import DeviceFailed, Untestable
 from firstfault.hardware.symptoms import wrong_answer_fault
+from firstfault.hardware.workbench import DeviceFailed, Untestable
 from firstfault.model.machine import Device
 
 

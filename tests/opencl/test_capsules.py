@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 
 from firstfault import _native
 from firstfault.capsules.format import Capsule, CapturedBuffer, open_capsule
-from firstfault.capsules.platform import CannotReplay
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, taken_in
 from firstfault.model.errors import InputError
-from firstfault.platforms.opencl import replaying
-from firstfault.platforms.opencl.replay import oclgrind
+from firstfault.platforms.api import CannotReplay
+from firstfault.platforms.opencl.replay import oclgrind, running
 from firstfault.platforms.opencl.replay.packing import unwritten_ranges
 from firstfault.platforms.opencl.replay.reports import events_in
 from firstfault.workflows.replay.pack import pack
@@ -37,7 +36,7 @@ def captured(watched, tmp_path):
 
 
 def result_of(capsule, tmp_path):
-    replayed = replaying.replay(capsule, None, 2, tmp_path, 100)
+    replayed = running.replay(capsule, None, 2, tmp_path, 100)
     assert replayed.event is None
     assert replayed.outputs[0] == replayed.outputs[1]
     return np.fromfile(replayed.outputs[0] / capsule.buffers[0].file, np.int32)
@@ -48,13 +47,13 @@ def test_the_faulting_launch_is_kept_and_fails_again_alone(captured, tmp_path):
     (buffer,) = capsule.buffers
     assert (capsule.launch, buffer.name, buffer.dtype, buffer.unwritten) == (2, "out", "int32", [(4, 4000)])
     assert buffer.written_by.startswith("launch 1, put, from ")
-    fault = replaying.replay(capsule, "opencl:0", 1, tmp_path, 100).event.fault
+    fault = running.replay(capsule, "opencl:0", 1, tmp_path, 100).event.fault
     assert (fault.summary, fault.buffer.offset) == ("put wrote past the end of out", 4000)
     with pytest.raises(CannotReplay, match=r"no OpenCL device matches abacus: opencl:0 is "):
-        replaying.replay(capsule, "abacus", 1, tmp_path, 100)
+        running.replay(capsule, "abacus", 1, tmp_path, 100)
     capsule.details["arguments"][0]["buffer"] = 1
     with pytest.raises(InputError, match="argument out lies outside its buffers"):
-        replaying.replay(capsule, None, 1, tmp_path, 100)
+        running.replay(capsule, None, 1, tmp_path, 100)
 
 
 def test_a_capsule_keeps_aliasing_headers_and_every_kind_of_argument(captured, tmp_path):
@@ -86,7 +85,7 @@ def test_a_launch_that_disagrees_with_itself_is_kept_with_both_results(captured,
 def test_oclgrind_finds_races_and_unwritten_reads_and_not_in_their_twins(captured, tmp_path):
     def causes(*words):
         _, add, shift = captured(Mode.SAMPLE, "unwritten,race", *words, guard=True)
-        found = [replaying.check(capsule, None, tmp_path, 100).events[:1] for capsule in (add, shift)]
+        found = [oclgrind.check(capsule, None, tmp_path, 100).events[:1] for capsule in (add, shift)]
         for folder in tmp_path.glob("capsule-*"):
             shutil.rmtree(folder)
         return [(event.fault.cause, event.fault.source.line) for events in found for event in events]
@@ -100,7 +99,7 @@ def test_a_missing_checker_is_named_with_its_install_command(tmp_path, monkeypat
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     with pytest.raises(CannotReplay, match="needs Oclgrind") as refusal:
-        replaying.check(Capsule(kind="opencl", kernel="k", path=tmp_path), None, tmp_path, 1)
+        oclgrind.check(Capsule(kind="opencl", kernel="k", path=tmp_path), None, tmp_path, 1)
     assert f"--target {tmp_path}/firstfault/oclgrind" in refusal.value.command
 
 

@@ -7,8 +7,6 @@ import subprocess
 
 import pytest
 
-from firstfault import platforms
-from firstfault.commands.run import run
 from firstfault.runfolder.folder import create_run
 from firstfault.runfolder.settings import Settings
 from watching import RUN, python
@@ -96,17 +94,6 @@ def test_a_disk_that_fills_costs_evidence_and_never_the_program(blocks):
 def test_an_unusable_home_falls_back_to_the_temporary_folder(watched, tmp_path):
     verdict = watched("false", env={"XDG_STATE_HOME": os.devnull, "TMPDIR": str(tmp_path)}).verdict
     assert verdict["run_folder"].startswith(f"{tmp_path}/firstfault-")
-
-
-@pytest.mark.parametrize("module", ["arming", "recorded"])
-def test_a_broken_platform_is_a_gap_and_the_program_runs(module, tmp_path, monkeypatch):
-    (tmp_path / "vendor").mkdir()
-    (tmp_path / "vendor" / f"{module}.py").write_text("raise ImportError('broken')")
-    monkeypatch.setattr(platforms, "folders", lambda: [tmp_path / "vendor"])
-    monkeypatch.setattr(platforms, "__path__", [str(tmp_path)])
-    verdict = run(["touch", tmp_path / "ran"])
-    assert (tmp_path / "ran").exists()
-    assert verdict.outcome == "inconclusive" and "vendor" in verdict.summary
 
 
 @pytest.mark.parametrize("form", ["gztar", "zip", "parent", "manifest"])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from firstfault import _native
+from firstfault.platforms import registry
 from firstfault.runfolder.settings import Arming, Settings
 from firstfault.watch import environment
 from firstfault.workflows.analysis.run import judge_run
@@ -47,12 +48,13 @@ WAYS = ["execl", "execlp", "execle", "execv", "execvpe", "fexecve", "posix_spawn
 
 
 @pytest.fixture
-def with_hook(tmp_path, monkeypatch):
+def with_hook(tmp_path, monkeypatch, add_platform):
     """Watches a command with one Python hook armed, and returns the run and its output."""
 
     def watch(hook_source, *command, **variables):
         (tmp_path / "hook.py").write_text(hook_source)
-        monkeypatch.setattr(record, "_arm", lambda *_: [Arming(python_hooks=[tmp_path / "hook.py"])])
+        monkeypatch.setattr(registry, "PLATFORMS", ())
+        add_platform(arm=lambda: lambda *_: Arming(python_hooks=[tmp_path / "hook.py"]))
         monkeypatch.chdir(tmp_path)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)

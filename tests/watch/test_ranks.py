@@ -88,15 +88,13 @@ dist.all_reduce(torch.ones(1))""")
 
 
 @pytest.mark.parametrize(("delay", "first"), [(0.2, ("host-exception", 1)), (-0.2, ("illegal-address", 0))])
-def test_the_earliest_fault_by_our_clock_is_the_cause(monkeypatch, delay, first):
+def test_the_earliest_fault_by_our_clock_is_the_cause(add_platform, delay, first):
     traceback = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "KeyError: 'label'"]
     lines = "\n".join(f"[rank1]: {line}" for line in traceback)
     run = watch(["sh", "-c", 'echo "$0"; exit 1', lines], Settings(), silent=True)
     raised = Arrivals(run.path / "output.log").of(3)
     on_the_device = Event(fault=Fault(cause=Cause.ILLEGAL_ADDRESS, summary="bad read", rank=0), time=raised + delay)
-    monkeypatch.setattr(
-        "firstfault.workflows.analysis.run.each_platform", lambda *_, **__: [Findings(events=[on_the_device])]
-    )
+    add_platform(read_run=lambda: lambda _run: Findings(events=[on_the_device]))
     verdict = judge_run(run)
     assert (verdict.fault.cause, verdict.fault.rank) == first
     assert len(verdict.consequences) == 1

@@ -11,12 +11,12 @@ from pathlib import Path
 from firstfault.capsules.contents import export as export_buffers
 from firstfault.capsules.contents import make_export_folder, set_types
 from firstfault.capsules.format import Capsule, open_capsule
-from firstfault.capsules.platform import Replayed
 from firstfault.model.cause import Action, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms.api import Replayed
 from firstfault.workflows.replay.pack import replayer_of
 from firstfault.workflows.replay.trials import Replay
 
@@ -76,7 +76,7 @@ def _run(
     if check:
         work.check(devices[0] if devices else None, timeout)
     verdict = work.verdict()
-    if not check and hasattr(replayer, "check") and work.runs and not (verdict.fault and verdict.fault.thread):
+    if not check and work.runs and not (verdict.fault and verdict.fault.thread):
         command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
         verdict.next_steps.append(
             Step("Check it for stray accesses, races and uninitialised reads:", command, Action.REPLAY)

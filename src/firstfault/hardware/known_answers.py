@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstfault.hardware.platform import GROUP, DeviceFailed, Memory, Words, Workbench
+from firstfault.hardware.workbench import GROUP, DeviceFailed, Memory, Words, Workbench
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
 from firstfault.model.machine import KnownAnswer, WrongWord

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from firstfault import platforms
+from firstfault.platforms import registry
 from firstfault.pytest_plugin.messages import Briefing, Done, Exited, Ready, Report, Variant, Warned
 
 # The supervisor chooses the tests, stops the run and writes the reports.
@@ -31,13 +31,13 @@ class Worker:
         os.set_inheritable(descriptor, False)
         self._supervisor = Connection(descriptor)
         self._briefing: Briefing = self._supervisor.recv()
-        self._platforms = platforms.modules("pytest_hooks")
+        self._waits = [platform.wait_for_devices() for platform in registry.PLATFORMS if platform.wait_for_devices]
         self._sending = threading.Lock()
         self._pid = os.getpid()
         self._last_variants: dict[str, Variant] = {}
-        for platform in self._platforms:
-            if hasattr(platform, "follow_variants"):
-                platform.follow_variants(self._note_variant)
+        for platform in registry.PLATFORMS:
+            if platform.follow_variants:
+                platform.follow_variants()(self._note_variant)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -103,9 +103,8 @@ class Worker:
 
     def _wait_for_devices(self) -> None:
         """Kernels run later than their launch, so a fault would otherwise surface in some later test."""
-        for platform in self._platforms:
-            if hasattr(platform, "wait_for_devices"):
-                platform.wait_for_devices()
+        for wait in self._waits:
+            wait()
 
     def _note_variant(self, kernel: str, text: str, earlier_have_finished: bool) -> None:
         variant = Variant(kernel, text, earlier_have_finished)

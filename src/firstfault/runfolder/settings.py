@@ -23,7 +23,7 @@ class Settings(Struct, kw_only=True):
 
 
 class Arming(Struct, kw_only=True):
-    """What `platforms/X/arming.py: arm(settings, folder, environment)` returns."""
+    """What one platform sets up before the program starts."""
 
     variables: dict[str, str] = {}
     python_hooks: list[Path] = []  # standard-library-only files, run at the start of every Python process in the tree

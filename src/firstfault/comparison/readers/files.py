@@ -26,7 +26,7 @@ _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 class PlatformReader(Protocol):
-    """A platform's `results.py`. Each function gives None for a file that is not theirs."""
+    """Reads a platform's own result files. Each function gives None for a file that is not theirs."""
 
     def read(self, path: Path) -> Mapping[str, Array] | None: ...
 

@@ -2,7 +2,6 @@
 
 from firstfault.logs.job import Job
 
-READS_ARTIFACTS = True
 _OURS = ("ascend.", "acl.", "cann.", "hccl.", "torch-npu.")
 
 

@@ -1,6 +1,7 @@
 """`explain` on GPU core dumps."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from firstfault.model.event import Findings
@@ -19,7 +20,7 @@ def claims(name: str, head: bytes) -> bool:
     return _DUMP_NAME.search(name) is not None and (b"\0" in head or _ELF_MAGIC.startswith(head[:4]))
 
 
-def read(paths: list[Path]) -> Findings:
+def read(paths: Sequence[Path]) -> Findings:
     from firstfault.platforms.cuda.dump import DamagedDump, diagnose_dump
 
     findings = Findings()

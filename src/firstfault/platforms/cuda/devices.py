@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from firstfault.hardware.platform import GROUP, DeviceFailed, Survey, Untestable, Words, would_load
+from firstfault.hardware.workbench import GROUP, DeviceFailed, Untestable, Words, would_load
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault, Step
 from firstfault.model.machine import Check, Device, Machine
+from firstfault.platforms.api import Survey
 from firstfault.platforms.cuda import health
 from firstfault.platforms.cuda.arming import why_no_dumps
 from firstfault.platforms.cuda.driver import LIBRARY, Driver, DriverError

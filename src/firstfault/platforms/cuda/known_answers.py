@@ -1,7 +1,7 @@
 """The kernels that `hardware/known_answers.py` describes, as PTX, which any driver compiles for its own GPU."""
 
 from firstfault.hardware.known_answers import LANES, REPORTED, ROUNDS
-from firstfault.hardware.platform import GROUP
+from firstfault.hardware.workbench import GROUP
 
 _FIRST_WITH_MATRIX_UNITS = 70
 

@@ -5,13 +5,11 @@ from pathlib import Path
 
 from firstfault.runfolder.settings import Arming, Settings
 
-# A program that pyopencl loads from its cache of binaries has no source and no argument names.
-BUILD_FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1"}
-
 
 def arm(settings: Settings, folder: Path, environment: Mapping[str, str]) -> Arming:
+    # A program that pyopencl loads from its cache of binaries has no source and no argument names.
     # The program can tell that its cache is off, so only a capture, which needs the source, turns it off.
-    variables = dict(BUILD_FROM_SOURCE) if settings.capture else {}
+    variables = {"PYOPENCL_NO_CACHE": "1"} if settings.capture else {}
     if settings.numerics:
         variables["FIRSTFAULT_OPENCL_NUMERICS"] = "1"
     if settings.hang_after is not None:

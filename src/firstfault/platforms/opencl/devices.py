@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from firstfault.hardware.platform import GROUP, DeviceFailed, Survey, Untestable, Words, would_load
+from firstfault.hardware.workbench import GROUP, DeviceFailed, Untestable, Words, would_load
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
 from firstfault.model.machine import Check, Device, Machine
+from firstfault.platforms.api import Survey
 from firstfault.platforms.opencl.pocl_workaround import mend
 from firstfault.platforms.opencl.replay.oclgrind import find_library
 

@@ -6,10 +6,6 @@ from contextlib import suppress
 from firstfault import _native
 
 
-def needs_the_recorder(output: bytes) -> bool:
-    return b"unknown target CPU 'generic'" in output
-
-
 def mend(device: int) -> None:
     """In our own process. It is harmless on any other device."""
     with suppress(OSError):

@@ -2,8 +2,8 @@
 
 from importlib.metadata import PackageNotFoundError, version
 
-from firstfault.hardware.platform import Survey
 from firstfault.model.machine import Check, Machine
+from firstfault.platforms.api import Survey
 
 
 def survey() -> Survey:

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from firstfault.platforms.api import TellVariant
 from firstfault.watch.startup import after_import
-
-# The kernel's name, the variant in words, and whether its earlier variants are known to have finished.
-Tell = Callable[[str, str, bool], None]
 
 
 class _Tuning(threading.local):
@@ -22,7 +20,7 @@ class _Tuning(threading.local):
 _now = _Tuning()
 
 
-def follow_variants(tell: Tell) -> None:
+def follow_variants(tell: TellVariant) -> None:
     def start() -> None:
         with suppress(AttributeError, KeyError):  # a Triton that is built otherwise goes without
             _wrap(
@@ -32,7 +30,7 @@ def follow_variants(tell: Tell) -> None:
     after_import.call("triton", start)
 
 
-def _wrap(autotuner: Any, function: Any, tell: Tell) -> None:
+def _wrap(autotuner: Any, function: Any, tell: TellVariant) -> None:
     launch = function.run
 
     @functools.wraps(launch)

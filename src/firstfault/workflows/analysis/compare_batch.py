@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from firstfault import platforms
 from firstfault.comparison import Options
 from firstfault.comparison.metadata import listed
 from firstfault.comparison.replicas.files import logs_of, results_and_logs
@@ -24,11 +23,10 @@ from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import terminal_progress
 from firstfault.workflows.analysis.explain_batch import BUILT_IN_FIELDS, all_judged
+from firstfault.workflows.analysis.results import result_readers
 
 _WORTH_A_PROCESS = 100  # units
 _MOST_PROCESSES = 8
-
-_readers = cache(partial(platforms.modules, "results"))
 
 
 def compare_each(paths: Sequence[str], options: Options, unit: str | None = None) -> tuple[Verdict, Batch]:
@@ -74,7 +72,7 @@ def _votes(grouping: Grouping, options: Options) -> list[Vote]:
 
 def _vote(options: Options, replicas: Sequence[Path]) -> Vote:
     """Modules cannot be sent to another process, so the platforms' readers are looked up here."""
-    return vote_on(replicas, replace(options, reading=replace(options.reading, platforms=_readers())))
+    return vote_on(replicas, replace(options, reading=replace(options.reading, platforms=result_readers())))
 
 
 def _jobs(

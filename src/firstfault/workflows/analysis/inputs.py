@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from firstfault import platforms
 from firstfault.judge import judge
 from firstfault.logs.blocks import Block
 from firstfault.logs.inputs import Inputs
@@ -19,6 +18,8 @@ from firstfault.model.event import Findings
 from firstfault.model.fault import Location, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms import registry
+from firstfault.platforms.api import Platform
 from firstfault.workflows.analysis import load_verdict
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Examiner:
     """Keeps what is loaded for one job for the next."""
 
     def __init__(self) -> None:
-        self._readers = {_platform(module): module for module in platforms.modules("artifacts")}
+        self._gaps: list[str] = []  # platforms that failed while the current job was gathered
 
     @cached_property
     def signatures(self) -> "Catalogue":
@@ -40,14 +41,19 @@ class Examiner:
         return catalogue()
 
     def gather(self, names: Sequence[str], scratch: Scratch) -> Inputs:
+        self._gaps.clear()
         inputs = Inputs(scratch, self)
         for name in names:
             inputs.add(name)
-        _refuse_if_nothing_to_read(inputs, names)
+        if not self._gaps:
+            _refuse_if_nothing_to_read(inputs, names)
         return inputs
 
     def claimant(self, name: str, head: bytes) -> str | None:
-        return next((platform for platform, reader in self._readers.items() if reader.claims(name, head)), None)
+        def claim(platform: Platform) -> str | None:
+            return platform.name if platform.artifacts and platform.artifacts().claims(name, head) else None
+
+        return next(iter(registry.each(claim, self._gaps, "the {} files could not be recognised")), None)
 
     def is_saved_run(self, folder: Path) -> bool:
         from firstfault.recorded.attempts import stands_for_runs
@@ -69,17 +75,19 @@ class Examiner:
         return with_names(verdict, inputs.renamed)  # type: ignore[no-any-return]
 
     def findings(self, inputs: Inputs, seen: Callable[[Block], None]) -> Findings:
-        findings = Findings()
+        findings = Findings(gaps=list(dict.fromkeys(self._gaps)))
         if binary := _binary(inputs):
             findings.not_checked.append(f"{counted(len(binary), 'binary file')}: {_listed(binary)}")
         if inputs.unreadable:
             findings.gaps.append(f"could not read {_listed(inputs.unreadable)}")
         has_logs = any(source.is_log for source in inputs.sources)
-        claimed = {source.platform for source in inputs.sources if source.platform}
-        if has_logs and claimed:
-            claimed -= {_platform(m) for m in platforms.modules("refine") if getattr(m, "READS_ARTIFACTS", False)}
-        for platform in sorted(claimed):
-            findings.extend(self._readers[platform].read([s.path for s in inputs.sources if s.platform == platform]))
+
+        def read(platform: Platform) -> None:
+            paths = [source.path for source in inputs.sources if source.platform == platform.name]
+            if paths and platform.artifacts and not (has_logs and platform.refine_reads_artifacts):
+                findings.extend(platform.artifacts().read(paths))
+
+        registry.each(read, findings.gaps, "the {} files could not be read")
         if has_logs:
             from firstfault.workflows.analysis.logs import scan_sources
 
@@ -96,7 +104,7 @@ def _with_saved_runs(inputs: Inputs, findings: Findings) -> Verdict:
     from firstfault.workflows.analysis.attempts import judge_saved
 
     try:
-        verdict = judge_saved(inputs.runs, findings if inputs.sources or inputs.unreadable else None)
+        verdict = judge_saved(inputs.runs, findings if inputs.sources or findings.gaps else None)
     except InputError as error:
         raise InputError(with_names(str(error), inputs.renamed), fix=error.fix) from error
     if verdict is None:
@@ -106,10 +114,6 @@ def _with_saved_runs(inputs: Inputs, findings: Findings) -> Verdict:
         if verdict.reproducer or any(step.command for step in verdict.next_steps):
             verdict.next_steps.insert(0, Step("Unpack the bundle first: the paths here lead into it."))
     return verdict
-
-
-def _platform(module: Any) -> str:
-    return str(module.__name__.split(".")[-2])
 
 
 def _binary(inputs: Inputs) -> list[str]:

@@ -1,18 +1,17 @@
 """Logs to findings, with every platform's signatures and corrections."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from firstfault import platforms
 from firstfault.logs import engine, project
 from firstfault.logs.blocks import Block
 from firstfault.logs.catalogue import Catalogue, load
 from firstfault.logs.source import Source
 from firstfault.model.cause import Action
 from firstfault.model.event import Findings
+from firstfault.platforms import registry
 
 
 def catalogue() -> Catalogue:
@@ -25,13 +24,7 @@ def catalogue() -> Catalogue:
 
 @lru_cache(maxsize=2)
 def _catalogue(project_file: Path | None, _last_edited: int) -> Catalogue:
-    built_in = [path for folder in platforms.folders() for path in sorted(folder.glob("signatures/*.toml"))]
-    return load(built_in, project_file)
-
-
-@cache
-def refiners() -> list[Any]:
-    return platforms.modules("refine")
+    return load(registry.signature_files(), project_file)
 
 
 def scan_logs(paths: Iterable[str | PathLike[str]]) -> Findings:
@@ -54,6 +47,5 @@ def scan_sources(
     """Add to `findings`. `seen` is shown each block that has been read."""
     job = engine.scan(sources, findings, signatures, seen)
     if job.hits or any(source.platform for source in sources):
-        for module in refiners():
-            module.refine(job)
+        registry.each(lambda p: p.refine and p.refine()(job), findings.gaps, "the {} log analysis failed")
     engine.conclude(job)

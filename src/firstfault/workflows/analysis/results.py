@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
-from firstfault import platforms
 from firstfault.comparison import Reading
 from firstfault.comparison.number_types import dtype_named
+from firstfault.comparison.readers.files import PlatformReader
 from firstfault.model.errors import InputError
+from firstfault.platforms import registry
+
+
+def result_readers() -> list[PlatformReader]:
+    return [platform.results() for platform in registry.PLATFORMS if platform.results]
 
 
 def reading(dtype: str | None, shape: Sequence[int] | None) -> Reading:
@@ -14,5 +19,5 @@ def reading(dtype: str | None, shape: Sequence[int] | None) -> Reading:
     return Reading(
         None if dtype is None else dtype_named(dtype),
         None if shape is None else tuple(map(int, shape)),
-        platforms.modules("results"),
+        result_readers(),
     )

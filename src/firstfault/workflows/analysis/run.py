@@ -10,6 +10,8 @@ from firstfault.model.event import Findings
 from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms import registry
+from firstfault.platforms.api import Platform
 from firstfault.recorded.exit_status import OWN_CLOCK_ERROR, add_endings, cut_short
 from firstfault.recorded.kernel_messages import concerning
 from firstfault.recorded.shared_files import overwritten_by_two_ranks
@@ -19,7 +21,6 @@ from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.transcript import Arrivals, last_line, output_files
 from firstfault.workflows.analysis.next_steps import unseen_kernels
-from firstfault.workflows.each_platform import each_platform
 
 
 def judge_run(run: SavedRun) -> Verdict:
@@ -76,9 +77,13 @@ def findings_of(run: SavedRun, tree: Tree, output: Findings) -> Findings:
 def recorded_findings(run: SavedRun) -> Findings:
     """What the hooks and the drivers wrote. The program may still be running."""
     findings = Findings()
-    failure = "the {} recording could not be read"
-    for recorded in each_platform("recorded", lambda platform: platform.read(run), findings.gaps, failure=failure):
-        findings.extend(recorded)
+
+    def read(platform: Platform) -> None:
+        matches = (path for pattern in platform.run_files for path in run.path.glob(pattern))
+        if platform.read_run and (not platform.run_files or any(matches)):
+            findings.extend(platform.read_run()(run))
+
+    registry.each(read, findings.gaps, "the {} recording could not be read")
     return findings
 
 

@@ -5,19 +5,20 @@ python -m firstfault.workflows.devices.child ANSWER_FILE PLATFORM [DEVICE_INDEX 
 
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from firstfault import children
 from firstfault.hardware.known_answers import run_tests
-from firstfault.hardware.platform import DeviceFailed, Survey, Untestable
+from firstfault.hardware.workbench import DeviceFailed, Untestable
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.fault import Fault
 from firstfault.model.machine import KnownAnswer
+from firstfault.platforms import registry
+from firstfault.platforms.api import Devices, Survey
 from firstfault.watch.environment import unwatched_environment
 
 _SURVEY_SECONDS, _TEST_SECONDS = 90, 300  # many times what a sound machine needs under load
@@ -69,7 +70,8 @@ def _ask(arguments: list[str], kind: type[Answer], seconds: float) -> Answer:
         return msgspec.json.decode(answer.read_bytes(), type=kind)
 
 
-def _test(devices: Any, index: int, memory_bytes: int | None = None) -> Tested:
+def _test(devices: Devices, index: int, memory_bytes: int | None = None) -> Tested:
+    assert devices.opened
     tested = Tested()
     try:
         with devices.opened(index) as bench:
@@ -82,8 +84,9 @@ def _test(devices: Any, index: int, memory_bytes: int | None = None) -> Tested:
 
 
 def _main(answer_file: str, platform: str, *numbers: str) -> None:
-    devices = import_module(f"firstfault.platforms.{platform}.devices")
-    answer = _test(devices, *map(int, numbers)) if numbers else devices.survey()
+    load = registry.named(platform).devices
+    assert load
+    answer = _test(load(), *map(int, numbers)) if numbers else load().survey()
     Path(answer_file).write_bytes(msgspec.json.encode(answer))
 
 

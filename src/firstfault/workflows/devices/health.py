@@ -7,8 +7,8 @@ from pathlib import Path
 
 from firstfault.hardware.reading import Logged, Reading
 from firstfault.model.machine import Device
+from firstfault.platforms import registry
 from firstfault.runfolder.kernel_log import read_lines
-from firstfault.workflows.each_platform import each_platform
 
 KERNEL_LOG = "/dev/kmsg"
 _HEALTH_SECONDS = 10
@@ -34,8 +34,7 @@ def _health() -> list[Device]:
     found: list[Device] = []
 
     def read() -> None:
-        for devices in each_platform("health", lambda platform: platform.read(), [], failure="{}"):
-            found.extend(devices)
+        registry.each(lambda platform: found.extend(platform.health()) if platform.health else None, [], "{}")
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from firstfault import platforms
 from firstfault.hardware import describing
 from firstfault.hardware.symptoms import health_fault, health_warnings, wrong_answer_fault
 from firstfault.model.cause import Cause, Outcome
@@ -11,6 +10,7 @@ from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.machine import Device, Machine
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms import registry
 from firstfault.workflows.devices.child import Tested, survey, try_device
 
 _AT_ONCE = 8
@@ -36,7 +36,7 @@ def known_answers() -> Verdict:
 
 def inventory() -> Verdict:
     """Every platform's devices, and what they report of themselves."""
-    names = [folder.name for folder in platforms.folders() if (folder / "devices.py").exists()]
+    names = [platform.name for platform in registry.PLATFORMS if platform.devices]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         surveys = list(pool.map(survey, names))
     machine = Machine()

@@ -8,12 +8,18 @@ from msgspec.structs import replace
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
-from firstfault.platforms.pytorch import rerun
+from firstfault.platforms import registry
+from firstfault.platforms.api import StepTracer
 from firstfault.runfolder.settings import Settings
 
 
 def can_trace(verdict: Verdict) -> bool:
-    return verdict.fault is not None and rerun.lacks_origin(verdict.fault)
+    return _tracer_for(verdict) is not None
+
+
+def _tracer_for(verdict: Verdict) -> StepTracer | None:
+    tracers = (platform.step_tracer() for platform in registry.PLATFORMS if platform.step_tracer)
+    return next((tracer for tracer in tracers if verdict.fault and tracer.lacks_origin(verdict.fault)), None)
 
 
 def trace_step(
@@ -24,7 +30,8 @@ def trace_step(
     say: Callable[[str], None] = lambda line: None,
 ) -> Verdict:
     """The traced verdict, or `verdict` with the reason why there is none. `watch` makes one named run."""
-    assert verdict.fault is not None
+    tracer = _tracer_for(verdict)
+    assert tracer
     deadline = time.monotonic() + budget
 
     def traced(name: str, window: Mapping[str, str]) -> Verdict | None:
@@ -33,9 +40,9 @@ def trace_step(
         found = watch(name, Settings(numerics=True, variables=dict(window)), left)
         return found if found.fault and found.fault.cause is Cause.NON_FINITE and not can_trace(found) else None
 
-    steps = rerun.steps_near(verdict)
+    steps = tracer.steps_near(verdict)
     say(f"tracing steps {steps[0]:,} to {steps[-1]:,}")
-    found, scope = traced("traced-near", rerun.variables_for(steps)), f"steps {steps[0]:,} to {steps[-1]:,}"
+    found, scope = traced("traced-near", tracer.variables_for(steps)), f"steps {steps[0]:,} to {steps[-1]:,}"
     # The value is older than those steps, or the program is not seeded and fails at another.
     if found is None or (steps[0] and found.fault and found.fault.certainty is Certainty.INFERRED):
         say("its origin is not in those steps: tracing from the start")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from firstfault import platforms
 from firstfault.model.verdict import Verdict
+from firstfault.platforms import registry
 
 
 def explain_output(output: Path) -> Verdict:
@@ -22,4 +22,4 @@ def compare_results(rtol: float | None, atol: float | None, expected: Path, actu
 
 
 def needs_the_recorder(output: bytes) -> bool:
-    return any(platform.needs_the_recorder(output) for platform in platforms.modules("pocl_workaround"))
+    return any(text in output for platform in registry.PLATFORMS for text in platform.recorder_repairs)

@@ -2,17 +2,17 @@
 
 import math
 import signal
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from firstfault.model.errors import InputError
 from firstfault.model.event import Role
+from firstfault.platforms import registry
 from firstfault.runfolder.folder import SavedRun, create_run, remove_run
 from firstfault.runfolder.kernel_log import KernelLog
 from firstfault.runfolder.launcher import Member
-from firstfault.runfolder.settings import Arming, Settings
+from firstfault.runfolder.settings import Settings
 from firstfault.runfolder.transcript import Transcript
 from firstfault.watch.environment import unwatched_environment, watched_environment
 from firstfault.watch.mirror import Mirror
@@ -21,7 +21,6 @@ from firstfault.watch.program import BeforeExec, Program, Stdin
 from firstfault.watch.retention import remove_expired
 from firstfault.watch.signals import signal_number
 from firstfault.watch.size_cap import trim
-from firstfault.workflows.each_platform import each_platform
 
 
 def watch(
@@ -60,7 +59,9 @@ def watch(
         mirror = Mirror(run, folder) if member and folder else None
         tasks = PeriodicTasks(run, kernel_log, mirror, on_change)
         base = unwatched_environment()
-        environment = watched_environment(run, base, _arm(run, base))
+        failure = "the {} checks could not be set up"
+        armings = registry.each(lambda p: p.arm()(run.settings, run.path, base) if p.arm else None, run.gaps, failure)
+        environment = watched_environment(run, base, armings)
         program = Program(run, Transcript(run.path, _trouble_in), silent=silent, before_exec=before_exec)
         program.run(environment, stdin, timeout, started)
     finally:
@@ -100,14 +101,6 @@ def _check(command: Sequence[str], settings: Settings) -> None:
         raise InputError(f"cannot check against {settings.against!r}", fix="the one reference is: --against cpu")
     if settings.hang_after is not None and not 0 < settings.hang_after < math.inf:
         raise InputError(f"--hang-after needs a number of seconds above 0, not {settings.hang_after:g}")
-
-
-def _arm(run: SavedRun, environment: Mapping[str, str]) -> list[Arming]:
-    def arm(platform: Any) -> Arming:
-        arming: Arming = platform.arm(run.settings, run.path, environment)
-        return arming
-
-    return list(each_platform("arming", arm, run.gaps, failure="the {} checks could not be set up"))
 
 
 def _trouble_in(log: Path) -> set[Hashable]:

@@ -2,18 +2,17 @@
 
 import math
 import shlex
-from importlib import import_module
 from pathlib import Path
 
-from firstfault import platforms
 from firstfault.capsules.format import Capsule, is_capsule, open_capsule
-from firstfault.capsules.platform import Replayer
 from firstfault.capsules.request import DEFAULT_LIMIT, LIMIT_FLAG, PLAN_VARIABLE
 from firstfault.capsules.taken import State, Taken, taken_in
 from firstfault.model.cause import Action
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import rounded_size
+from firstfault.platforms import registry
+from firstfault.platforms.api import Replayer
 from firstfault.runfolder.folder import SavedRun
 from firstfault.storage.private import make_private_folder
 
@@ -22,16 +21,13 @@ FAILING = (State.FAULTED, State.RUNNING)
 
 
 def replayer_of(kind: str) -> Replayer | None:
-    """`kind` may come from a stranger's capsule, so it only ever picks among our own modules."""
-    if not any(folder.name == kind and (folder / "replaying.py").exists() for folder in platforms.folders()):
-        return None
-    replayer: Replayer = import_module(f"{platforms.__name__}.{kind}.replaying")
-    return replayer
+    load = registry.named(kind).replayer
+    return load() if load else None
 
 
 def short_name(kind: str, kernel: str) -> str:
     replayer = replayer_of(kind)
-    return replayer.name(kernel) if replayer and hasattr(replayer, "name") else kernel
+    return replayer.short_name(kernel) if replayer else kernel
 
 
 def pack(taken: Taken, folder: Path, fault: Fault | None = None) -> Capsule:

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from firstfault.capsules.agreement import Agreement, Likeness, agreement
 from firstfault.capsules.format import Capsule
-from firstfault.capsules.platform import CannotReplay, Replayed, Replayer
 from firstfault.model.cause import HANGS, Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Launch, Note, Reproducer, Step
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms.api import CannotReplay, Replayed, Replayer
 from firstfault.workflows.replay.pack import short_name
 
 # One fault, as different devices and checkers see it.
@@ -43,8 +43,6 @@ class Replay:
 
     def check(self, device: str | None, timeout: float) -> None:
         try:
-            if not hasattr(self._replayer, "check"):
-                raise CannotReplay(f"there is no checker for a capsule of the kind {self.capsule.kind}")
             self.checks = self._replayer.check(self.capsule, device, self._scratch, timeout)
         except CannotReplay as obstacle:
             self._blocked(obstacle, "")

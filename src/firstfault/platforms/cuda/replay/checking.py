@@ -11,12 +11,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from firstfault.capsules.format import Capsule
-from firstfault.capsules.platform import CannotReplay
 from firstfault.comparison.storage import Array
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Buffer, Fault, Location, Note
 from firstfault.model.wording import triple
+from firstfault.platforms.api import CannotReplay
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.replay.details import details_of
 from firstfault.platforms.cuda.replay.running import (

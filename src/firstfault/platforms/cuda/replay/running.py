@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from firstfault import children
 from firstfault.capsules.format import Capsule
-from firstfault.capsules.platform import CannotReplay, Replayed
 from firstfault.model.cause import HANGS, Cause
 from firstfault.model.errors import InputError
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Dim3, Fault, Location
 from firstfault.model.wording import counted
+from firstfault.platforms.api import CannotReplay, Replayed
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.replay.details import details_of

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from firstfault import children
 from firstfault.capsules.format import Capsule
-from firstfault.capsules.platform import CannotReplay, Replayed
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Role
+from firstfault.platforms.api import CannotReplay, Replayed
 from firstfault.platforms.opencl.arming import arm
 from firstfault.platforms.opencl.recording import read_run
 from firstfault.platforms.opencl.replay.details import details_of

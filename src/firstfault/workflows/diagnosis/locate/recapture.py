@@ -63,7 +63,8 @@ def _tries(session: Session, fault: Fault, name: str, *, is_named: bool) -> Iter
 def _symbol_of(seen: Watched, fault: Fault) -> tuple[str | None, str]:
     """The recorder's name for the fault's kernel, and a short one."""
     for recording in recordings(seen.run.path):
-        replayer = replayer_of(kind_of(recording))
-        if replayer and fault.kernel and (symbol := replayer.symbol_of(recording, fault)):
-            return symbol, replayer.name(symbol)
+        if fault.kernel and (replayer := replayer_of(kind_of(recording))):
+            for symbol in (kernel.name for kernel in recording.kernels.values() if kernel.name):
+                if fault.kernel in (symbol, replayer.full_name(symbol)):
+                    return symbol, replayer.short_name(symbol)
     return None, "the unknown kernel"

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from firstfault.capsules.agreement import Likeness, buffer_agreement
 from firstfault.capsules.format import Capsule
-from firstfault.capsules.platform import CannotReplay
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, Taken, kind_of, recordings, symbol_of, timings_in
 from firstfault.model.cause import Cause, Certainty, Outcome
@@ -19,6 +18,7 @@ from firstfault.model.fault import Note, Reproducer
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.platforms.api import CannotReplay
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.settings import Settings
 from firstfault.workflows.diagnosis.locate.reproduce import add_capsule
@@ -123,7 +123,7 @@ class _Survey:
     def _screen(self, works: list[Replay], timeout: float) -> None:
         replayer = replayer_of(works[0].capsule.kind)
         alike = [work for work in works if work.capsule.kind == works[0].capsule.kind]
-        if replayer and hasattr(replayer, "screen") and len(alike) > 1:
+        if replayer and replayer.screen and len(alike) > 1:
             with suppress(CannotReplay):  # each one's own check then says why
                 cleared = replayer.screen([work.capsule for work in alike], self.session.scratch, timeout)
                 for work, findings in zip(alike, cleared, strict=True):

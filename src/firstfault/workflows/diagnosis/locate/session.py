@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from firstfault import platforms
 from firstfault.capsules.request import DEFAULT_LIMIT, Mode, Request
 from firstfault.capsules.taken import State, Taken, recordings, taken_in
 from firstfault.children import kill_tree
 from firstfault.model.fault import Step
 from firstfault.model.verdict import Verdict
+from firstfault.platforms import registry
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.settings import Settings
@@ -62,8 +62,8 @@ class Session:
         self.first_seconds = 0.0
         self._runs = 0
         self._variables: dict[str, str] = {}
-        for replayer in platforms.modules("replaying"):
-            self._variables |= replayer.capture_variables(self.scratch) if hasattr(replayer, "pack") else {}
+        for platform in registry.PLATFORMS:
+            self._variables |= {name: v.format(scratch=self.scratch) for name, v in platform.capture_variables.items()}
         self._variables |= plan.variables
 
     def left(self, share: float = 1) -> float:

@@ -1,27 +1,18 @@
-"""What `platforms/X/devices.py` offers."""
+"""An opened device as the known-answer tests use it, and the libraries behind it."""
 
 import ctypes
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from firstfault.model.fault import Fault, Step
-from firstfault.model.machine import Machine
+from firstfault.model.fault import Fault
 
 Words = NDArray[np.uint32]
 
 GROUP = 64  # threads in each block or work-group
 _RTLD_DI_LINKMAP = 2
-
-
-class Survey(Struct, kw_only=True):
-    machine: Machine = field(default_factory=Machine)
-    fault: Fault | None = None  # in the set-up: a driver is there, and does not work
-    next_steps: list[Step] = []
-    gaps: list[str] = []
 
 
 class Untestable(Exception):
@@ -58,8 +49,8 @@ class Workbench(Protocol):
 
     def allocate(self, words: int) -> Memory: ...
 
-    def launch(self, kernel: str, threads: int, data: Memory, other: Memory, seed: int, mask: int, flip: int) -> None:
-        """Run it to its end. `threads` is a multiple of `GROUP`."""
+    def launch(self, kernel: str, threads: int, data: Any, other: Any, seed: int, mask: int, flip: int, /) -> None:
+        """Run it to its end. `threads` is a multiple of `GROUP`; `data` and `other` are from `allocate`."""
 
 
 def would_load(*names: str) -> dict[str, str]:
