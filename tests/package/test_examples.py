@@ -1,4 +1,4 @@
-"""Runs every command of examples/README.md as it stands there."""
+"""Runs every command of examples/README.md and docs/getting-started.md as it stands there."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from firstfault.platforms.opencl.replay import oclgrind
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "examples/README.md").read_text(encoding="utf-8")
+TUTORIAL = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8")
 SCHEMA = json.loads((ROOT / "docs/verdict.schema.json").read_text())
 
 needs_pocl = pytest.mark.skipif(not find_spec("pocl_binary_distribution"), reason="needs the opencl extra")
@@ -43,8 +44,8 @@ def story(cli, tmp_path):
         assert f"fault[{cause}]" in done.stdout + done.stderr
         return found
 
-    def follow(heading):
-        section = README.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    def follow(heading, page=README):
+        section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
         shown = re.findall(r"^\$ firstfault (.*)\n(?:.*\n)*?fault\[(.*?)\]", section, re.MULTILINE)
         return [verdict(*each) for each in shown]
 
@@ -108,3 +109,14 @@ def test_a_cascade_in_logs(story):
     [verdict] = story("A cascade in logs")
     assert (verdict["fault"]["host"], verdict["fault"]["log"]["line"]) == ("node-b", 2)
     assert any("timed out" in note["text"] for note in verdict["consequences"])
+
+
+@needs_pocl
+def test_the_tutorial(story, cli, tmp_path):
+    diagnosed, replayed = story("Get the line and the thread", TUTORIAL)
+    assert diagnosed["reproducer"]["confirmed"]
+    assert replayed["fault"]["certainty"] == "confirmed"
+    assert cli("run", "python", fixed(tmp_path / "crash.py", "PADDING = -100", "PADDING = 0")).returncode == 0
+    # Its other commands are those of the examples.
+    commands = [set(re.findall(r"^\$ firstfault .*", page, re.MULTILINE)) for page in (TUTORIAL, README)]
+    assert all("crash-report" in command for command in commands[0] - commands[1])
