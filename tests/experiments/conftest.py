@@ -8,7 +8,7 @@ import pytest
 from firstfault.model.cause import Outcome
 from firstfault.model.machine import Machine
 from firstfault.model.verdict import Verdict
-from firstfault.workflows.diagnosis import stages
+from firstfault.workflows.diagnosis import trial_services
 
 # Counts the runs in a file, so that a program can fail "at random" and still the same way in every test run.
 COUNTING = "run=$(($(cat kept/runs 2>/dev/null || echo 0) + 1)); echo $run > kept/runs\n"
@@ -59,5 +59,5 @@ def known_answers(monkeypatch):
         return test.verdict
 
     test.calls, test.verdict = 0, Verdict(outcome=Outcome.CLEAN, summary="sound", machine=Machine())
-    monkeypatch.setattr(stages, "_known_answers", test)
+    monkeypatch.setattr(trial_services, "known_answers", test)
     return test

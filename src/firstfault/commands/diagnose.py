@@ -91,8 +91,7 @@ def diagnose(
             if repeated or resume:
                 _show_saved_commands(saved.design, effort, shown)
             source = stdin if isinstance(stdin, int | None) else stdin.fileno()
-            found = Diagnosis(saved, effort, Stdin(saved.path / record.STDIN, source), shown).carry_out()
-            verdict = origin.joined(found) if origin else found
+            verdict = Diagnosis(saved, effort, Stdin(saved.path / record.STDIN, source), shown).carry_out(origin)
             with suppress(InputError):  # a full disk must not cost the answer
                 saved.save(record.VERDICT, verdict)
             return verdict

@@ -1,10 +1,10 @@
 """Keeps an eye on the devices while trials run, on each worker, and after a device fault asks for known answers."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 
 from firstfault.experiments.running.places import TrialHost
+from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Failure, How, Trial
 from firstfault.hardware.evidence import Evidence, gather
 from firstfault.hardware.reading import Reading
@@ -35,9 +35,8 @@ Worker = str | None  # None is this machine
 class DeviceWatch:
     """Where trials are much quicker than the check, one check covers several faults."""
 
-    def __init__(self, place: TrialHost, read: Callable[[float | None], Reading], test: Callable[[], Verdict]) -> None:
-        """Both functions are sent to the workers."""
-        self._place, self._read, self._test = place, read, test
+    def __init__(self, place: TrialHost, services: TrialServices) -> None:
+        self._place, self._services = place, services
         self._readings: dict[Worker, list[Reading]] = {}
         self._next_reading: dict[Worker, float] = {}
         self._next_check: dict[Worker, float] = {}
@@ -75,7 +74,7 @@ class DeviceWatch:
         return gather(self._readings.get(worker, []), self.tested.get(worker))
 
     def _take_reading(self, worker: Worker, log_after: float | None = None) -> None:
-        if reading := self._place.call(partial(self._read, log_after), worker):
+        if reading := self._place.call(partial(self._services.take_reading, log_after), worker):
             self._readings.setdefault(worker, []).append(reading)
         self._next_reading[worker] = time.monotonic() + _SECONDS_BETWEEN_READINGS
 
@@ -87,7 +86,7 @@ class DeviceWatch:
     def _check(self, worker: Worker) -> None:
         began, before = time.monotonic(), self.tested.get(worker)
         self._owed.discard(worker)
-        if (verdict := self._place.call(self._test, worker)) is None:
+        if (verdict := self._place.call(self._services.known_answers, worker)) is None:
             return
         self._next_check[worker] = time.monotonic() + _TRIAL_TIME_PER_CHECK * (time.monotonic() - began)
         self.tested[worker] = verdict

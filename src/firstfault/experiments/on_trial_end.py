@@ -1,13 +1,13 @@
 """What happens to a trial as it ends: its failures are explained and sorted, it is saved, and its device is checked."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from firstfault.experiments.device_watch import DeviceWatch
 from firstfault.experiments.failure_classes import FailureClasses
 from firstfault.experiments.record import Record
 from firstfault.experiments.scheduler import Stop
+from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Failure, How, Trial
 from firstfault.model.verdict import Verdict
 
@@ -15,14 +15,8 @@ _OUTPUTS_OF_A_KIND = 3
 
 
 class OnTrialEnd:
-    def __init__(
-        self,
-        record: Record,
-        trials: Sequence[Trial],
-        explain: Callable[[Path], Verdict],
-        devices: DeviceWatch,
-    ) -> None:
-        self._record, self._explain, self._devices = record, explain, devices
+    def __init__(self, record: Record, trials: Sequence[Trial], services: TrialServices, devices: DeviceWatch) -> None:
+        self._record, self._services, self._devices = record, services, devices
         self._count = len(trials)
         self._kinds = FailureClasses()
         self._kept: Counter[tuple[int, str | None]] = Counter()
@@ -45,7 +39,7 @@ class OnTrialEnd:
         if output and failure.how in (How.STATUS, How.TEST):
             if hash(output) not in self._explained:
                 saved = self._record.save_output(name, output)
-                verdict = self._explain(self._record.path / saved)
+                verdict = self._services.explain_output(self._record.path / saved)
                 self._explained[hash(output)] = verdict if verdict.fault else None
             failure.verdict = self._explained[hash(output)]
         self._kinds.sort(failure)

@@ -4,7 +4,6 @@ failures.py   one kind of failure as a fault, and the others beside it
 triggers.py   what each search says of that kind
 drift.py      failures that follow the order of the trials
 advice.py     the next steps
-joining.py    that verdict together with the closer look's
 blame.py      hardware or software
 tables.py     the trials counted by setting and by value, and their times
 """

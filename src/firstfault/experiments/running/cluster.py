@@ -18,8 +18,9 @@ from typing import Any
 from firstfault.experiments.design import Design
 from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.running.places import Answer
-from firstfault.experiments.running.runner import Limits, Readers, Runner
+from firstfault.experiments.running.runner import Limits, Runner
 from firstfault.experiments.running.stdin import Stdin
+from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Plan, Trial
 from firstfault.model.errors import InputError
 
@@ -31,7 +32,9 @@ _cancels: dict[str, threading.Event] = {}  # on a worker: the trials that are ru
 
 
 class Cluster:
-    def __init__(self, address: str, design: Design, readers: Readers, writable: list[str], stdin: bytes) -> None:
+    def __init__(
+        self, address: str, design: Design, services: TrialServices, writable: list[str], stdin: bytes
+    ) -> None:
         try:
             import distributed
         except ImportError as error:
@@ -40,7 +43,7 @@ class Cluster:
         # A lost worker or scheduler is the verdict's to report, without Dask's tracebacks.
         self._log = logging.getLogger("distributed")
         self._log_level = self._log.level
-        self._run_here = partial(_run_here, design, readers, writable, stdin)
+        self._run_here = partial(_run_here, design, services, writable, stdin)
         self._lost = (distributed.KilledWorker, CancelledError, OSError, asyncio.TimeoutError)
         self._log.setLevel(logging.CRITICAL)
         self._busy: set[str] = set()
@@ -147,14 +150,14 @@ def _check(address: str, distributed: Any) -> None:
 
 
 def _run_here(
-    design: Design, readers: Readers, writable: list[str], stdin: bytes, plan: Plan, limits: Limits, token: str
+    design: Design, services: TrialServices, writable: list[str], stdin: bytes, plan: Plan, limits: Limits, token: str
 ) -> Trial:
     try:
         with closing(Protection(design.cwd, writable)) as protection:
             if stdin:
                 with protection.saving():
                     (protection.scratch / "stdin").write_bytes(stdin)
-            runner = Runner(design, readers, protection, Stdin(protection.scratch / "stdin"))
+            runner = Runner(design, services, protection, Stdin(protection.scratch / "stdin"))
             return runner.run(plan, limits, _cancels.setdefault(token, threading.Event()))
     finally:
         _cancels.pop(token, None)

@@ -7,8 +7,9 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from firstfault.experiments.design import Design
@@ -16,11 +17,10 @@ from firstfault.experiments.isolation.view import View
 from firstfault.experiments.parameters import command_of, fill
 from firstfault.experiments.running.messages import telling_line
 from firstfault.experiments.running.process import Ending, Inconclusive, Setting, execute
+from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Failure, How
 from firstfault.model.cause import Outcome
 from firstfault.model.verdict import Verdict
-
-Compare = Callable[[Path, Path], Verdict]
 
 _AGREEMENTS_FOR_TRUST = 3
 _CLOCK_TICK_SECONDS = 0.01  # two writes within one tick get the same time stamp
@@ -70,8 +70,9 @@ class _Answer:
 class Reference:
     """Keeps an answer for each setting. Until it has proved steady, it runs again before a result is called wrong."""
 
-    def __init__(self, design: Design, compare: Compare, scratch_root: Path) -> None:
-        self._design, self._compare, self._scratch_root = design, compare, scratch_root
+    def __init__(self, design: Design, services: TrialServices, scratch_root: Path) -> None:
+        self._design, self._scratch_root = design, scratch_root
+        self._compare = partial(services.compare_results, rtol=design.rtol, atol=design.atol)
         self._answers: dict[tuple[str, ...], _Answer] = {}
         self._lock = threading.Lock()
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from firstfault.experiments.parameters import command_of
 from firstfault.experiments.running.messages import telling_line
 from firstfault.experiments.running.process import Ending, Inconclusive, Setting, execute
 from firstfault.experiments.running.pytest_notes import plugin_variables, read_notes
-from firstfault.experiments.running.reference import Capture, Compare, Reference
+from firstfault.experiments.running.reference import Capture, Reference
 from firstfault.experiments.running.stdin import Stdin
+from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Failure, How, Plan, Trial
 from firstfault.model.verdict import Verdict
 from firstfault.watch.environment import preload_recorder
@@ -35,24 +36,17 @@ class Limits(NamedTuple):
     reference_timeout: float | None = None
 
 
-class Readers(NamedTuple):
-    """What the platforms know of a trial's output. These are sent to a cluster's workers."""
-
-    compare: Compare
-    needs_the_recorder: Callable[[bytes], bool]  # to mend a driver, as it does in a watched run
-
-
 class Runner:
-    def __init__(self, design: Design, readers: Readers, protection: Protection, stdin: Stdin) -> None:
-        self._design, self._readers = design, readers
+    def __init__(self, design: Design, services: TrialServices, protection: Protection, stdin: Stdin) -> None:
+        self._design, self._services = design, services
         self._protection, self._stdin, self._scratch_root = protection, stdin, protection.scratch
-        self._reference = Reference(design, readers.compare, self._scratch_root) if design.reference else None
+        self._reference = Reference(design, services, self._scratch_root) if design.reference else None
         self._environment = dict(os.environ) | protection.variables
         self._mended = False
 
     def run(self, plan: Plan, limits: Limits, cancelled: threading.Event) -> Trial:
         mended, trial = self._mended, self._try(plan, limits, cancelled)
-        if not mended and any(self._readers.needs_the_recorder(failure.output) for failure in trial.failures):
+        if not mended and any(self._services.needs_the_recorder(failure.output) for failure in trial.failures):
             environment = dict(os.environ) | self._protection.variables
             preload_recorder(environment)
             self._environment, self._mended = environment, True

@@ -4,7 +4,6 @@ import math
 import shlex
 from pathlib import Path
 
-from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
@@ -51,18 +50,3 @@ class SourceRun:
         own = [each for each in verdict.next_steps if each.action is None]
         verdict.next_steps = [*own, *(arming_steps(verdict.fault, self.run) if verdict.fault else []), step]
         return verdict
-
-    def joined(self, found: Verdict) -> Verdict:
-        """A fault that does not come again has still happened."""
-        saved = self.verdict
-        if saved.fault is None:
-            return found
-        if found.fault:
-            if (found.fault.cause, found.fault.kernel) != (saved.fault.cause, saved.fault.kernel):
-                found.warnings.insert(0, Note(f"the saved run failed in another way: {saved.summary}"))
-            return found
-        happened = "it did not come again" if found.outcome is Outcome.CLEAN else "they settled nothing"
-        saved.evidence.append(Note(f"{happened}: {found.summary}", "reruns"))
-        saved.trigger, saved.run_folder = found.trigger, found.run_folder
-        saved.next_steps = arming_steps(saved.fault, self.run) + found.next_steps
-        return saved

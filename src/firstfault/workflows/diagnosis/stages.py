@@ -1,37 +1,41 @@
-"""The order of work in `diagnose`: the closer look, the experiments, and the checks on the device."""
+"""The order of `diagnose`'s stages.
 
-import shlex
+With nothing to vary: locate the fault, count failures, and locate again if only the trials failed.
+With --vary, --sequence, --reset or pytest: search for the setting that fails, then locate the fault there.
+On a cluster: trials only. Last, check the device, and build the verdict in assemble.py.
+"""
+
+import os
 import time
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from firstfault.experiments.budget import Effort
 from firstfault.experiments.device_watch import DEVICE_FAULTS, DeviceWatch
-from firstfault.experiments.findings import blame, conclude
-from firstfault.experiments.findings.joining import Look, join
 from firstfault.experiments.inference.rates import trials_to_see
 from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.on_trial_end import OnTrialEnd
 from firstfault.experiments.record import Record
 from firstfault.experiments.running.places import ThisMachine, TrialHost
-from firstfault.experiments.running.runner import Readers, Runner
+from firstfault.experiments.running.runner import Runner
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.scheduler import DEFAULT_BUDGET_SECONDS, Scheduler, Stop
 from firstfault.experiments.strategy import Strategy
 from firstfault.experiments.trial import Plan, tally
-from firstfault.hardware.evidence import Evidence
-from firstfault.model.cause import Cause
-from firstfault.model.fault import Note, Step
-from firstfault.model.machine import Machine
+from firstfault.experiments.trial_command import trial_command
+from firstfault.model.cause import Cause, Outcome
+from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.report.progress import Progress
-from firstfault.workflows.devices.health import take_reading
-from firstfault.workflows.diagnosis.locate.cache import closer_look
-from firstfault.workflows.diagnosis.trial_services import compare_results, explain_output, needs_the_recorder
+from firstfault.workflows.diagnosis import locate, trial_services
+from firstfault.workflows.diagnosis.assemble import Gathered, assemble
+from firstfault.workflows.diagnosis.from_run import SourceRun
+from firstfault.workflows.diagnosis.locate.reruns import Reruns
+from firstfault.workflows.diagnosis.look import Look
 
 _PATIENCE_ONCE_LOCATED = 3  # seconds: the rate is then a detail, and the user is waiting for the reproducer
-_TEST_COMMAND = "firstfault doctor --test"
 _SHARE_OF_A_FIRST_LOOK = 0.8  # of the budget
 
 
@@ -42,15 +46,15 @@ class Diagnosis:
         self._deadline = time.monotonic() + effort.seconds
         self._look: Look | None = None
 
-    def carry_out(self) -> Verdict:
+    def carry_out(self, source: SourceRun | None) -> Verdict:
         trials = self._record.trials()
         with ExitStack() as resources:
             place = resources.enter_context(closing(self._place(resources)))
-            self._devices = DeviceWatch(place, take_reading, _known_answers)
+            self._devices = DeviceWatch(place, trial_services)
             scheduler = Scheduler(
                 place,
                 trials=trials,
-                file=OnTrialEnd(self._record, trials, explain_output, self._devices),
+                file=OnTrialEnd(self._record, trials, trial_services, self._devices),
                 progress=self._progress,
                 deadline=self._deadline,
                 timeout=self._effort.timeout,
@@ -67,17 +71,18 @@ class Diagnosis:
                 scheduler.stopped = Stop.INTERRUPTED
             finally:
                 self._progress.clear()
-            return self._verdict(scheduler)
+            found = Gathered(self._effort, self._strategy, self._look, self._devices, source)
+            return assemble(found, self._record.path, self._progress.say)
 
     def _place(self, resources: ExitStack) -> TrialHost:
-        readers = Readers(partial(compare_results, self._design.rtol, self._design.atol), needs_the_recorder)
         writable = self._effort.writable or []
         if self._effort.cluster is None:
             self._protection = resources.enter_context(closing(Protection(self._design.cwd, writable)))
-            return ThisMachine(Runner(self._design, readers, self._protection, self._stdin), self._effort.jobs or 1)
+            runner = Runner(self._design, trial_services, self._protection, self._stdin)
+            return ThisMachine(runner, self._effort.jobs or 1)
         from firstfault.experiments.running.cluster import Cluster
 
-        return Cluster(self._effort.cluster, self._design, readers, writable, self._stdin.whole())
+        return Cluster(self._effort.cluster, self._design, trial_services, writable, self._stdin.whole())
 
     def _work(self, scheduler: Scheduler) -> None:
         if self._effort.cluster is not None:
@@ -98,12 +103,8 @@ class Diagnosis:
             scheduler.patience = _PATIENCE_ONCE_LOCATED
         self._strategy = Strategy(scheduler, self._design, watched=look.is_silent and not self._design.reference)
         self._strategy.run(self._effort.trials)
-        if (
-            look.used_device
-            and not look.verdict.fault
-            and not scheduler.stopped
-            and (chances := self._chances_needed()) > 1
-        ):
+        unexplained = look.used_device and not look.verdict.fault and not scheduler.stopped
+        if unexplained and (chances := self._chances_needed()) > 1:
             again = self._take_look(Plan(), 1, chances, again=True)
             self._look = again if again.located else look
 
@@ -131,76 +132,45 @@ class Diagnosis:
         return trials_to_see((seen.failures + 1) / (seen.trials + 2))
 
     def _take_look(self, plan: Plan, share: float, chances: int = 1, *, again: bool = False) -> Look:
-        now = time.monotonic()
-        left = min(self._deadline - now, self._effort.budget or DEFAULT_BUDGET_SECONDS)
-        deadline, say = now + share * left, self._progress.say
-        self._look = look = closer_look(
-            self._record,
-            plan,
-            self._effort,
-            deadline,
-            say,
-            protection=self._protection,
-            stdin=self._stdin,
-            chances=chances,
-            again=again,
-        )
-        self._devices.device_in_use = look.used_device
+        """Locate the fault, watching up to `chances` runs. The result is saved, so resuming does not repeat it."""
+        looks = self._record.load("looks.json", list[Look]) or []
+        look = next((look for look in looks if (look.plan, look.again) == (plan, again) and look.finished), None)
+        if look is None:
+            began, effort, folder = time.monotonic(), self._effort, self._record.new_folder("look", len(looks) + 1)
+            end = began + share * min(self._deadline - began, effort.budget or DEFAULT_BUDGET_SECONDS)
+            steps = locate.Plan(folder=folder, reruns=Reruns(self._protection, self._stdin, folder), deadline=end)
+            steps.say, steps.chances, steps.survey = self._progress.say, chances, not again
+            steps.timeout, steps.devices = effort.timeout, effort.devices or []
+            steps.capsule_limit = effort.capsule_limit or steps.capsule_limit
+            look = self._locate(plan, steps)
+            look.plan, look.again, look.seconds = plan, again, time.monotonic() - began
+            look.finished &= time.monotonic() < end
+            self._record.save("looks.json", [*looks, look])
+        self._look, self._devices.device_in_use = look, look.used_device
         return look
 
-    def _verdict(self, scheduler: Scheduler) -> Verdict:
-        verdict = conclude(self._strategy, self._record.path, self._limits())
-        if self._look and self._effort.trials == 0 and not scheduler.trials:
-            verdict = self._look.verdict
-        elif self._look:
-            verdict = join(
-                verdict, self._look, has_reference=bool(self._design.reference), timeout=self._effort.timeout
-            )
-        self._add_device_checks(verdict)
-        with suppress(KeyboardInterrupt):  # the verdict stands without it
-            self._add_blame(verdict, may_test=not scheduler.stopped and self._effort.trials != 0)
-        if self._effort.cluster is not None:
-            verdict.not_checked.append("the launches, which only a diagnosis on the worker's own machine watches")
-        if scheduler.stopped in (Stop.BUDGET, Stop.INTERRUPTED, Stop.NO_WORKER):
-            command = shlex.join(["firstfault", "diagnose", "--resume", str(self._record.path)])
-            verdict.next_steps.insert(0, Step(f"The work ended early: {scheduler.stopped}. To go on with it:", command))
-        verdict.run_folder = str(self._record.path)
-        return verdict
-
-    def _limits(self) -> dict[int, str]:
-        """Of the devices, by their values, if there is a threshold that may be one."""
-        search = self._strategy.threshold
-        if not (search and self._look and self._look.used_device and search.crossings()):
-            return {}
-        from firstfault.workflows.devices.inventory import inventory
-
-        devices = reversed((inventory().machine or Machine()).devices)
-        return {value: f"{name} on {device.name}" for device in devices for name, value in device.limits.items()}
-
-    def _add_device_checks(self, verdict: Verdict) -> None:
-        if failed := self._devices.failed:
-            where = f" on worker {failed.fault.host}" if failed.fault and failed.fault.host else ""
-            text = f"the trials were stopped, since a device{where} no longer answers correctly: {failed.summary}"
-            verdict.evidence += [Note(text, "device"), *(note for note in failed.evidence if note.lines)]
-            step = Step("Reset the device, or restart its machine. Then see whether it is sound:", _TEST_COMMAND)
-            verdict.next_steps.insert(0, step)
-        elif self._devices.passed and self._devices.device_in_use:
-            verdict.evidence.append(Note("it still gave known answers after the fault", "device"))
-
-    def _add_blame(self, verdict: Verdict, *, may_test: bool) -> None:
-        if not verdict.fault or not blame.is_in_question(verdict):
-            return
-        worker, look = self._strategy.suspect_worker, self._look
-        # A program that the recorder cannot get into still prints its device's errors.
-        if worker is not None or (look and look.used_device) or verdict.fault.cause in DEVICE_FAULTS:
-            if test := may_test and not any(blame.signs_of_software(verdict)):
-                self._progress.say("asking whether it is the hardware")
-            blame.assign(verdict, self._devices.evidence(worker, test=test), look.ruled_out if look else [])
-        elif look and verdict.fault.cause is Cause.WRONG_RESULT and verdict.trigger and verdict.trigger.rate != 1:
-            blame.assign(verdict, Evidence(ruled_out=["a GPU, since no GPU call was seen"]), [])
+    def _locate(self, plan: Plan, steps: locate.Plan) -> Look:
+        scratch = self._protection.scratch
+        with _inside(self._design.cwd), trial_command(self._design, plan, dict(os.environ), scratch) as trial:
+            steps.variables = trial.variables
+            try:
+                return locate.locate(trial.command, steps)
+            except InputError:
+                raise
+            except Exception as error:  # the trials may have taken hours, and their verdict stands without this
+                gap = f"the launch could not be located: {type(error).__name__}: {error}"
+                verdict = Verdict(outcome=Outcome.INCONCLUSIVE, summary=gap, not_checked=[gap])
+                return Look(verdict=verdict, used_device=True, finished=False)
 
 
-def _known_answers() -> Verdict:
-    from firstfault.workflows.devices.inventory import known_answers
-
-    return known_answers()
+@contextmanager
+def _inside(folder: str) -> Iterator[None]:
+    before = Path.cwd()
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise InputError(f"cannot enter {folder}, where the trials began: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        os.chdir(before)

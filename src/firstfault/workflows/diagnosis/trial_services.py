@@ -1,9 +1,10 @@
-"""What the other commands and the platforms make of a trial's output. Each is loaded only if a trial needs it."""
+"""The `TrialServices` that `diagnose` gives its trials. Each imports what it needs only when it is called."""
 
 from pathlib import Path
 
 from firstfault.model.verdict import Verdict
 from firstfault.platforms import registry
+from firstfault.workflows.devices.health import take_reading as take_reading
 
 
 def explain_output(output: Path) -> Verdict:
@@ -13,7 +14,7 @@ def explain_output(output: Path) -> Verdict:
     return judge(scan_logs([output]), exit_status=1)
 
 
-def compare_results(rtol: float | None, atol: float | None, expected: Path, actual: Path) -> Verdict:
+def compare_results(expected: Path, actual: Path, rtol: float | None, atol: float | None) -> Verdict:
     from firstfault import comparison
     from firstfault.workflows.analysis.results import reading
 
@@ -23,3 +24,9 @@ def compare_results(rtol: float | None, atol: float | None, expected: Path, actu
 
 def needs_the_recorder(output: bytes) -> bool:
     return any(text in output for platform in registry.PLATFORMS for text in platform.recorder_repairs)
+
+
+def known_answers() -> Verdict:
+    from firstfault.workflows.devices import inventory
+
+    return inventory.known_answers()

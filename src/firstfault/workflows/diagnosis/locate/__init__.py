@@ -1,16 +1,15 @@
 """The steps of `diagnose` that find the faulty launch, cut it out of its program and prove the cause.
 
-reruns      one watched run, which leaves the user's files alone
-session     the program's runs, within the budget
-recapture   a located fault: the run that captures its launch
-reproduce   that launch: replay, check, trace upstream
-outside     a fault that its launch alone does not show
-survey      no located fault: check a sample of the launches, and run each twice
+reruns           one watched run, which leaves the user's files alone
+session          the program's runs, within the budget
+recapture        a located fault: the run that captures its launch
+reproduce        that launch: replay, check, trace upstream
+not_reproduced   a fault that its launch alone does not show
+sample_launches  no located fault: check a sample of the launches, and run each twice
 """
 
 import shutil
 import time
-from typing import NamedTuple
 
 from firstfault.capsules.taken import recordings
 from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Action, Cause
@@ -18,20 +17,15 @@ from firstfault.model.fault import Fault
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
+from firstfault.workflows.diagnosis.look import Look
 from firstfault.workflows.diagnosis.trace_nan import can_trace, trace_step
 
-__all__ = ["Located", "Plan", "locate"]
+__all__ = ["Plan", "locate"]
 
 _DONE_HERE = (Action.DIAGNOSE, Action.CAPTURE, Action.GUARD)
 
 
-class Located(NamedTuple):
-    verdict: Verdict
-    used_device: bool
-    ruled_out: list[str]  # in words, for the question of hardware or software
-
-
-def locate(command: list[str], plan: Plan) -> Located:
+def locate(command: list[str], plan: Plan) -> Look:
     session = Session(command, plan)
     try:
         seen = session.begin()
@@ -39,16 +33,16 @@ def locate(command: list[str], plan: Plan) -> Located:
         if can_trace(seen.verdict):
             left = plan.deadline - time.monotonic()
             traced = trace_step(seen.verdict, session.watch_as, budget=left, say=plan.say)
-            return Located(traced, used_device, [])
+            return Look(verdict=traced, used_device=used_device)
         if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
-            return Located(seen.verdict, used_device, [])
+            return Look(verdict=seen.verdict, used_device=used_device)
         verdict = _after_first_run(session, seen)
     finally:
         shutil.rmtree(session.scratch, ignore_errors=True)
     verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
     kept = [step for step in verdict.next_steps if step.action not in _DONE_HERE]
     verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
-    return Located(verdict, True, session.ruled_out)
+    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out)
 
 
 def _after_first_run(session: Session, seen: Watched) -> Verdict:
