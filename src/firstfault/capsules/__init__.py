@@ -1,10 +1,9 @@
-"""Capsules: one launch, cut out of its program with all that it needs to run again.
+"""Capsules: one kernel launch, saved with its code and inputs so that it can be replayed alone.
 
 format     the folder and its manifest
-request    how a run is told which launches to capture
-taken      what the recorder then wrote
-platform   what a platform does to pack, replay and check a capsule
-contents   its buffers as arrays, and as .npy files
-agreement  whether two of its results agree
-upstream   where its inputs came from
+request    which launches a run should capture
+taken      what the recorder captured
+contents   the buffers as arrays and .npy files
+agreement  comparison of two replays' outputs
+upstream   the last writer of each input
 """

@@ -1,4 +1,4 @@
-"""Whether two results of one launch agree: bit for bit, up to rounding or order, or not."""
+"""Compare two outputs of one launch: identical, equal up to rounding or order, or different."""
 
 import filecmp
 from enum import IntEnum
@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 
 
 def agreement(capsule: Capsule, one: Path, other: Path) -> Agreement:
-    """Of two folders of results, by the first of the buffers that agree least."""
+    """Compare two folders of results, and describe the first of the buffers that agree least."""
     kept = (buffer for buffer in capsule.buffers if (one / buffer.file).exists())  # a freed one has no result
     each = (buffer_agreement(buffer, one / buffer.file, other / buffer.file) for buffer in kept)
     return max(each, key=lambda found: found.likeness, default=Agreement(Likeness.IDENTICAL))

@@ -1,4 +1,4 @@
-"""A capsule's buffers as arrays, before the launch or after it."""
+"""Read a capsule's buffers as arrays, before or after the launch, and export them as .npy files."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from firstfault.storage.private import make_output_folder, open_private
 
 
 def values_in(file: Path, dtype: str | None) -> Array:
-    """Mapped, not read. With no type, the bytes."""
+    """Memory-map a buffer's file as an array, or as bytes if it has no dtype."""
     kind = dtype_named(dtype or "uint8")
     count = file.stat().st_size // kind.itemsize
     return np.memmap(file, kind, "r", shape=(count,)).view(np.ndarray) if count else np.empty(0, kind)

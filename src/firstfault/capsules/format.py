@@ -1,4 +1,4 @@
-"""The capsule folder. Its manifest is written last and lists every file, so a cut-off copy is known."""
+"""Read and write the capsule folder. The manifest is written last and lists every file, to detect a partial copy."""
 
 import json
 import stat
@@ -77,7 +77,7 @@ class Capsule(Manifest, kw_only=True):
         return sum(self.files.values())
 
     def file(self, name: str) -> Path:
-        """The only way from a name in the manifest to a path: it never leads out of the folder."""
+        """Resolve a name in the manifest to a path. Always use this: it refuses a path outside the folder."""
         if name not in self.files:
             raise _damaged(self.path, f"it names {name}, which is not among its files")
         return self.path / name

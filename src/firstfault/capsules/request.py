@@ -1,4 +1,4 @@
-"""How a run is told which launches to capture. native/recorder/record/capture.c reads these variables.
+"""Tell the recorder which launches to capture. native/recorder/record/capture.c reads these variables.
 
 A launch is never named by an address or by its exact number, which differ between runs. It is named by its kernel,
 and known by how it ends.

@@ -1,4 +1,4 @@
-"""What the recorder captured. The rows mirror native/recorder/record/capture.c."""
+"""Read the table of captured launches. The rows mirror native/recorder/record/capture.c."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -81,7 +81,7 @@ def recordings(run_folder: Path) -> Iterator[Recording]:
 
 
 def taken_in(run_folder: Path) -> list[Taken]:
-    """Oldest first."""
+    """List a run's captures, oldest first."""
     found = [
         Taken(recording, row, recording.folder / f"capture-{number}")
         for recording in recordings(run_folder)

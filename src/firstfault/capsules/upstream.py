@@ -1,4 +1,4 @@
-"""Where a launch's inputs came from, and what was already wrong with them."""
+"""Report the last writer of each input buffer, and any NaN, Inf or uninitialised bytes in it."""
 
 import re
 from collections.abc import Callable
@@ -80,7 +80,7 @@ def _flaws(buffer: CapturedBuffer, file: Path) -> list[str]:
 
 
 def _written(indices: Array, itemsize: int, unwritten: list[tuple[int, int]]) -> Array:
-    """Never-written bytes hold a NaN of ours, which is not the program's."""
+    """Leave out uninitialised bytes, which hold our poison NaN and not one of the program's."""
     edges = np.array(sorted(edge for span in unwritten for edge in span), np.int64)
     kept: Array = indices[np.searchsorted(edges, indices * itemsize, side="right") % 2 == 0]
     return kept

@@ -1,10 +1,10 @@
-"""Says whether two results agree and, if not, where and how they differ.
+"""Compare two results, and describe where and how they differ.
 
-readers/   files, folders and tensors, opened as named entries
-scan.py    the one pass over two arrays, which marks each wrong value
-shapes/    where the wrong values lie, and how they are wrong
-text/      printed numbers: tables and lines
-records/   unordered lists of findings
+readers/   open files, folders and tensors as named entries
+scan.py    mark each wrong value, in one pass over two arrays
+shapes/    classify the error by its position and its values
+text/      compare printed numbers, in tables and lines
+records/   compare unordered lists of records
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Two arrays: whether they agree and, if not, the diagnosis."""
+"""Compare two arrays, and describe the error if they differ."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -101,7 +101,7 @@ def _diagnosis(difference: Difference, comparison: Comparison) -> Finding:
 
 
 def placed(wrong: WrongSet, place: ErrorRegion, pattern: ErrorPattern, comparison: Comparison, noun: str) -> Finding:
-    """The finding for wrong values or lines whose shape has been read."""
+    """Build the finding for wrong values or lines, given their region and error pattern."""
     comparison.first, comparison.last = wrong.index(wrong.first), wrong.index(wrong.last)
     if comparison.shape == []:
         comparison.first = comparison.last = []

@@ -1,4 +1,4 @@
-"""Two arrays of one shape, measured against each other: what every reading of an error starts from."""
+"""Measure the difference between two arrays of one shape, and sample the wrong values for classification."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""One entry against its twin, by whichever method suits what they hold."""
+"""Choose how to compare two entries, by their type: array, text, records or bytes."""
 
 import filecmp
 from collections.abc import Mapping
@@ -71,5 +71,5 @@ def _compare_bytes(expected: Content, actual: Content) -> Finding:
 
 
 def _like(array: Array, other: Array) -> Array:
-    """Raw binary has no shape of its own, so it takes its twin's."""
+    """Give raw binary, which has no shape, the shape of the other side."""
     return np.reshape(array, other.shape) if array.ndim == 1 and array.size == other.size else array

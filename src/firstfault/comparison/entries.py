@@ -1,4 +1,4 @@
-"""What a result is made of, once it has been opened."""
+"""The types of entry that an opened result can hold."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Binary:
-    """A file with no header to say what it holds."""
+    """A raw binary file, with no header to give its dtype or shape."""
 
     file: ResultFile
 
@@ -53,7 +53,7 @@ Entries: TypeAlias = dict[str, Callable[[], Content]]
 
 
 class Annotated(Entries):
-    """Entries, and what else their file or folder holds."""
+    """Entries, with the metadata of their file or folder."""
 
     def __init__(
         self, entries: Entries, metadata: Mapping[str, str] | None = None, skipped: Sequence[str] = ()

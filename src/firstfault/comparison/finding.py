@@ -1,4 +1,4 @@
-"""What comparing one pair of things found, and the verdict that says so."""
+"""The result of comparing one pair of entries, and its conversion to a verdict."""
 
 from dataclasses import dataclass, field
 

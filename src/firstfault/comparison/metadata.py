@@ -1,4 +1,4 @@
-"""Compares what lies beside the data, such as titles, comments and attributes, or names it as not checked."""
+"""Compare metadata, such as titles, comments and attributes, or list it as not checked."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ IGNORE_METADATA = Step("If only the data matters, pass --ignore-metadata")
 
 
 def add_difference(finding: Finding, summary: str, lines: Sequence[str], step: Step | None = None) -> None:
-    """Record that a part beside the data differs. That makes a fault even of data that agrees."""
+    """Record that metadata differs, which is a fault even if the data agrees."""
     if not finding.differs:
         agreed = "the data agrees, but " if finding.outcome is Outcome.CLEAN else ""
         finding.outcome, finding.summary = Outcome.FAULT, agreed + summary

@@ -1,4 +1,4 @@
-"""The C loops of native/compare. ctypes lets go of the interpreter's lock for each call."""
+"""ctypes bindings for the C loops in native/compare. Each call releases the GIL."""
 
 import ctypes
 from functools import cache

@@ -1,4 +1,4 @@
-"""What the comparison needs to know of each type of number."""
+"""Precision and range of each dtype, including bfloat16, float8 and FP4."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -110,7 +110,7 @@ def unpacked_float4(packed: Array) -> Array:
 
 
 def shown(value: Any) -> str:
-    """One value, with just the digits that identify it."""
+    """Format one value with just enough digits to identify it."""
     return repr(value.item()) if isinstance(value, np.str_ | np.bytes_) else str(value)
 
 

@@ -1,4 +1,4 @@
-"""Compares several runs' errors, to tell one that repeats from one that changes."""
+"""Compare the errors of several runs, to tell a deterministic error from one that varies."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

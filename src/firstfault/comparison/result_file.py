@@ -1,4 +1,4 @@
-"""A file to be read at any offset, decompressed or copied first if need be, that keeps the user's name for it."""
+"""Open a result file for random access under its original name, decompressing or copying it first if needed."""
 
 import os
 import shutil

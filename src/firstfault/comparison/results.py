@@ -1,4 +1,4 @@
-"""Whole results: their entries paired by name, and several runs set side by side."""
+"""Pair two results' entries by name and compare them, for one run or several."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -124,7 +124,7 @@ def _paired(
 
 
 def _natural(name: str) -> list[tuple[int, str]]:
-    """So that layer 2 comes before layer 10."""
+    """Return a natural sort key, so that layer 2 comes before layer 10."""
     return [(len(part) if at % 2 else 0, part) for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 

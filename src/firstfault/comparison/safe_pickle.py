@@ -1,4 +1,4 @@
-"""Reads a pickle as data. Nothing that it names is imported or called."""
+"""Load a pickle as plain data, without importing or calling anything that it names."""
 
 import pickle
 from collections import OrderedDict

@@ -1,4 +1,4 @@
-"""The one pass over both arrays, a chunk on each thread."""
+"""Find the values that are out of tolerance, in one multithreaded pass over both arrays."""
 
 import os
 from collections.abc import Callable

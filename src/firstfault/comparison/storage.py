@@ -1,4 +1,4 @@
-"""Arrays of any size in bounded memory: files are mapped, and pages are handed back once they have been read."""
+"""Memory-map arrays of any size, and release their pages once read, to keep memory bounded."""
 
 import math
 import mmap
@@ -22,7 +22,7 @@ _PIECE = 1 << 18  # values
 
 
 class _Mapping(mmap.mmap):
-    """A shared mapping that we made, whose pages can be dropped without loss. A caller's own never are."""
+    """A shared mapping that we made, whose pages can be dropped without loss, unlike a caller's own."""
 
     address: int
 
@@ -49,7 +49,7 @@ def scratch(size: int) -> Array:
 
 
 def spooled(pieces: Iterator[bytes]) -> Array:
-    """The bytes of a stream that cannot be mapped where it lies."""
+    """Copy a stream that cannot be memory-mapped into memory or a temporary file."""
     with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as file:
         for piece in pieces:
             file.write(piece)

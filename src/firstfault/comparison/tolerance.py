@@ -1,4 +1,4 @@
-"""How far two floats may differ.
+"""Choose the tolerance (rtol, atol, ULP) for comparing floats.
 
 The default has a relative part, set by the type, and an absolute part for sums that cancel. The absolute part is
 granted only on evidence: rounding noise that reaches values near zero also shows in the last bits of larger values,

@@ -1,4 +1,4 @@
-"""Which values are wrong: one bit for each."""
+"""A bitmap of the values that are out of tolerance."""
 
 import math
 from functools import cached_property
@@ -16,7 +16,7 @@ def empty_bits(size: int) -> Array:
 
 
 def spread(total: int, most: int) -> Positions:
-    """All numbers below `total`, or one at random from each of `most` equal parts. The same every time."""
+    """Take a seeded stratified sample of at most `most` numbers below `total`."""
     if total <= most:
         return np.arange(total)
     edges = np.linspace(0, total, most + 1).astype(np.int64)

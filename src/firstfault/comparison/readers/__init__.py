@@ -1,1 +1,1 @@
-"""Files, folders and objects in memory, opened as named entries."""
+"""Open files, folders and in-memory objects as named entries."""

@@ -1,4 +1,4 @@
-"""The members of a zip file, which both .npz and PyTorch's files are."""
+"""Read the members of a zip file, as used by .npz and PyTorch files."""
 
 import struct
 import zipfile

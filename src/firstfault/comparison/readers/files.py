@@ -1,4 +1,4 @@
-"""Which reader a file needs, told by its first bytes, and folders of such files."""
+"""Detect a file's format from its first bytes, and read it or a folder of them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ class PlatformReader(Protocol):
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read the files that do not describe themselves."""
+    """Options for reading files that have no header, such as the dtype and shape."""
 
     dtype: DType | None = None
     shape: tuple[int, ...] | None = None

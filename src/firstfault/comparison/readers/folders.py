@@ -1,4 +1,4 @@
-"""Lists the results in a folder."""
+"""List the result files in a folder."""
 
 import os
 from collections.abc import Iterator

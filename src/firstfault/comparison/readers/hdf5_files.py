@@ -1,4 +1,4 @@
-"""HDF5's datasets, by their paths, and its attributes and links as metadata. Links are not followed."""
+"""Read HDF5 datasets by path, with attributes and links as metadata. Links are not followed."""
 
 import hashlib
 from collections.abc import Iterator

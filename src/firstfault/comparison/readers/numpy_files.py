@@ -1,4 +1,4 @@
-""".npy and .npz. NumPy's own reader maps neither an archive's members nor ml_dtypes' types."""
+"""Read .npy and .npz files. NumPy's own reader can map neither an archive's members nor ml_dtypes' types."""
 
 import ast
 from functools import partial

@@ -1,4 +1,4 @@
-"""Arrays, tensors of any framework, and nests of them. No framework is imported."""
+"""Convert arrays, tensors, and lists and dicts of them to entries, without importing any framework."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

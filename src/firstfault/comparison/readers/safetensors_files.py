@@ -1,4 +1,4 @@
-"""safetensors: a length, a JSON header and the data. Its library would copy each tensor, and lacks bfloat16."""
+"""Read safetensors files. The safetensors library would copy each tensor, and lacks bfloat16."""
 
 import math
 from functools import partial

@@ -1,4 +1,4 @@
-"""What torch.save writes, in its zip form and its older one, read without PyTorch and without running anything."""
+"""Read torch.save files, zip or legacy, without PyTorch and without executing the pickle."""
 
 import io
 import math

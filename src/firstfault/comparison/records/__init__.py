@@ -1,1 +1,1 @@
-"""Unordered lists of findings, such as the detections of a search."""
+"""Compare unordered lists of records, such as the detections of a search."""

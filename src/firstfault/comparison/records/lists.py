@@ -1,4 +1,4 @@
-"""Records from CSV or JSON lines, with the user's tolerance for each field."""
+"""Compare records from CSV or JSON lines, with a tolerance for each field."""
 
 import json
 import math

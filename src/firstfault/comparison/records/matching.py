@@ -1,4 +1,4 @@
-"""Looks up each side's records in the other's, with a tolerance for each field."""
+"""Match each side's records against the other's, within each field's tolerance."""
 
 import math
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""SETI@home's result.sah, judged by the rule of its rescmp tool, and then for what that rule cannot see."""
+"""Compare SETI@home result.sah files by rescmp's rule, and check the fields that rescmp ignores."""
 
 import math
 import re
@@ -148,7 +148,7 @@ def compare_seti(expected: Text, actual: Text) -> Finding:
 
 
 def _unseen(kind: RecordType) -> list[str]:
-    """Signals that rescmp matches, but only because it does not look at one of their fields."""
+    """Find the signals that rescmp matches only because it ignores one of their fields."""
     problems: list[str] = []
     strictest = RecordType(kind.name, kind.sides, {**kind.rules, **_UNSEEN})
     if strictest.counts().good == kind.counts().good:

@@ -1,4 +1,4 @@
-"""The finding for lists of records: the table of Good, Bad and Ugly, and the first records that stand out."""
+"""Count matched, mismatched and unmatched records (Good, Bad, Ugly), and show the first that differ."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ def tally(kinds: Sequence[RecordType], noun: str) -> Finding:
 
 
 def overrule(finding: Finding, problems: Sequence[str]) -> None:
-    """Add what the similarity cannot see. It makes a fault even of a strong one."""
+    """Add a difference that the similarity ignores, which is a fault even if that is strong."""
     if problems and not finding.differs:
         finding.outcome, finding.summary = Outcome.FAULT, f"strongly similar, but {problems[0]}"
     finding.evidence += [Note(problem, "" if at else "also") for at, problem in enumerate(problems)]

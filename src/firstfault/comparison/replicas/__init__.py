@@ -1,1 +1,1 @@
-"""Many results with no reference: replicas of one work unit are judged against each other."""
+"""`compare --each`: compare the replicas of each work unit with each other, without a reference."""

@@ -1,4 +1,4 @@
-"""The results in some folders, and the log that goes with each."""
+"""Find the result files in some folders, and the log of each."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""One verdict on a whole batch of replicas."""
+"""Summarise a batch of replicas in one verdict."""
 
 from collections.abc import Mapping, Sequence
 

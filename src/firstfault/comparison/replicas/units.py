@@ -1,4 +1,4 @@
-"""Which files are replicas of one work unit."""
+"""Group result files by work unit."""
 
 import os
 import re
@@ -73,7 +73,7 @@ def _parts(results: Sequence[Path]) -> dict[Path, _Parts]:
 
 
 def _readings(depth: int) -> Iterator[tuple[str, Callable[[_Parts], _Parts]]]:
-    """Each leaves out the one piece of a path that would tell replicas apart. The likeliest come first."""
+    """List the candidate groupings, likeliest first. Each drops the part of a path that tells replicas apart."""
 
     def without(piece: re.Pattern[str], level: int) -> Callable[[_Parts], _Parts]:
         return lambda parts: tuple(

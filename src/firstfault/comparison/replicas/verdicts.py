@@ -1,4 +1,4 @@
-"""What the votes say of each replica."""
+"""Turn a work unit's vote into a verdict for each replica."""
 
 from collections.abc import Mapping
 from pathlib import Path

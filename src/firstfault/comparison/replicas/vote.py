@@ -1,4 +1,4 @@
-"""One work unit's replicas against each other."""
+"""Compare one work unit's replicas, and find the majority."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

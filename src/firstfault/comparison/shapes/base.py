@@ -1,4 +1,4 @@
-"""What the rules for `how` share."""
+"""The result type and helpers shared by the rules that classify an error's values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Tells a flipped bit from the many ordinary errors that also change just one bit, such as 41 for 40."""
+"""Detect bit flips, excluding ordinary errors that also change one bit, such as 41 for 40."""
 
 import numpy as np
 

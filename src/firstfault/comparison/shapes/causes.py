@@ -1,4 +1,4 @@
-"""Offers a cause for an error only where its shape sets that cause apart from an ordinary slip in a formula."""
+"""Suggest the usual cause of an error pattern, only if a simple mistake in a formula would look different."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A picture of where the errors are, of the same small size for any result."""
+"""Draw a small fixed-size map of where the errors are."""
 
 import math
 

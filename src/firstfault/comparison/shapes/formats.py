@@ -1,4 +1,4 @@
-"""Errors that a number format explains: too little range at either end, or too few bits."""
+"""Detect errors caused by a number format: overflow, saturation, wrap-around, flushed denormals and rounding."""
 
 import numpy as np
 
@@ -134,7 +134,7 @@ def flushed(difference: Difference) -> ErrorPattern | None:
 
 
 def rounded(difference: Difference) -> ErrorPattern | None:
-    """The expected values with their low bits gone."""
+    """Detect expected values that have lost their low bits."""
     errors = difference.errors
     expected, actual = (_parts(side) for side in (errors.expected, errors.actual))
     if not (np.isfinite(expected) & np.isfinite(actual)).all():

@@ -1,4 +1,4 @@
-"""How the wrong values relate to the right ones. The rules are tried from the most specific to the least."""
+"""Classify how the wrong values relate to the expected ones. The most specific rule is tried first."""
 
 import math
 from collections.abc import Callable

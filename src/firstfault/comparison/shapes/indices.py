@@ -1,4 +1,4 @@
-"""Indices in words. They have no thousands separators, so that they can be pasted into code."""
+"""Format indices without thousands separators, so that they can be pasted into code."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Right values in wrong places: first the usual mix-ups of an index, then any other."""
+"""Detect right values at wrong indices: transposed, reversed, shifted, repeated or permuted."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Tells the noise of narrower arithmetic from a small error in a formula."""
+"""Tell rounding noise of lower precision, such as TF32's, from a small systematic error."""
 
 import math
 

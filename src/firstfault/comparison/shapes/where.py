@@ -1,4 +1,4 @@
-"""Where the wrong values lie.
+"""Find the region that holds the wrong values: head, tail, slice, periodic or isolated.
 
 Each rule proposes a region. It stands if the wrong values fill it, and if that many positions drawn at random would
 hardly ever fall inside a region of its kind.
@@ -74,7 +74,7 @@ def _log_chance(wrong: WrongSet, region: int) -> float:
 
 
 def _stands(wrong: WrongSet, region: int, log_regions: float, visible: Callable[[], float]) -> bool:
-    """`log_regions` counts the regions of this kind that would have done as well."""
+    """Test a region's significance. `log_regions` counts the regions of this kind that would fit as well."""
     most_chance = 1e-2 if wrong.count == region and not log_regions else 1e-4 if wrong.count == region else 1e-6
     if _log_chance(wrong, region) + log_regions > math.log(most_chance):
         return False

@@ -1,1 +1,1 @@
-"""Numbers that were printed: tables of them, and lines that mix them with words."""
+"""Compare numbers printed as text, in tables or among words."""

@@ -1,4 +1,4 @@
-"""Finds the titles, the header and the index columns among a table's first rows."""
+"""Find the title rows, the header and the index columns of a table."""
 
 from collections import Counter
 from dataclasses import dataclass

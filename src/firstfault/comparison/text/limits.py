@@ -1,4 +1,4 @@
-"""The tolerance for numbers of which one side or both were printed."""
+"""Choose the tolerance for printed numbers, allowing for the digits that were printed."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Text line by line: words and integers exactly, other numbers within a tolerance."""
+"""Compare text line by line: words and integers exactly, other numbers within a tolerance."""
 
 import re
 from array import array

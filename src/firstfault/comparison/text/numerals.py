@@ -1,4 +1,4 @@
-"""Numbers as programs and spreadsheets spell them, and how precise that spelling is."""
+"""Parse numbers as programs and spreadsheets print them, and measure their printed precision."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Compares the lines around two tables, and their indices, so that no part of a sheet goes unmentioned."""
+"""Compare the titles, comments, footers and indices of two tables, or list them as not checked."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

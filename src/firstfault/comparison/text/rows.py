@@ -1,4 +1,4 @@
-"""Splits text into rows of cells, and tells them from comments and from lines that are only layout."""
+"""Split text into rows of cells, skipping comments and ruled lines."""
 
 import csv
 import re

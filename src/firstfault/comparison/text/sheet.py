@@ -1,4 +1,4 @@
-"""A table as people and programs save it: its separator, its decimal mark, and which cells are data."""
+"""Parse a text table: detect its separator and decimal mark, and which cells are data."""
 
 from collections import Counter
 from collections.abc import Iterator

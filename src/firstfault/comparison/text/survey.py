@@ -1,4 +1,4 @@
-"""Accounts for all of a sheet that is not data, and settles what is ambiguous by the other side's shape."""
+"""Collect the parts of a table that are not data, and resolve ambiguous layouts by the other side's shape."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Sheets that hold only numbers, compared as arrays."""
+"""Compare all-numeric text tables as arrays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Chooses how to compare text: as a table of numbers where it is one, and else line by line."""
+"""Compare text as a numeric table if it is one, and otherwise line by line."""
 
 from collections.abc import Iterator
 from contextlib import suppress
