@@ -1,12 +1,12 @@
-"""Designed experiments on failures that come and go.
+"""Rerun a command to measure an intermittent failure and find its trigger.
 
-    running/     one trial, from its command line to what became of it, here or on a cluster
-    isolation/   a private view of the files for each rerun
-    inference/   the statistics: counts in, a belief and the most telling next trial out
-    lab.py       runs trials within a budget, sorts their failures and saves each
-    device_watch.py  the devices' health meanwhile
-    searches/    the experiments, each a loop of inference and trials
-    findings/    what the experiments found, as a verdict
+    running/      run one trial, locally or on a cluster
+    isolation/    give each rerun a private view of the files
+    inference/    estimate rates from trial counts, and choose the next trial
+    scheduler.py  run trials within a budget
+    searches/     search for a rate, a threshold, a setting or an order
+    strategy.py   choose which searches to run
+    findings/     turn the results into a verdict
 
-A search decides only from the trials on record, so resuming is running it again.
+A search decides only from the saved trials, so resuming is running it again.
 """

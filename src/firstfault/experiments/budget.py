@@ -1,4 +1,4 @@
-"""How many trials to run, for how long and where. Unlike the design, it may change when the work is resumed."""
+"""Limits on the trials: how many, how long and where. Unlike the design, they may change on `--resume`."""
 
 import math
 
@@ -45,7 +45,7 @@ class Effort(Struct, kw_only=True):
             )
 
     def kept_in(self, record: Record) -> "Effort":
-        """What was given now, over what was given before."""
+        """Merge these options over the saved ones, and save the result."""
         given = {name: value for name, value in asdict(self).items() if value is not None}
         if self.jobs or self.cluster:
             given |= {"jobs": self.jobs, "cluster": self.cluster}

@@ -1,4 +1,4 @@
-"""What the user asked for. It is stored with the trials, so change it with `record.VERSION`."""
+"""The experiment that the user asked for. It is stored with the trials, so change it with `record.VERSION`."""
 
 import math
 import re
@@ -51,7 +51,7 @@ class Design(Struct, kw_only=True):
 
     @property
     def shares_state(self) -> bool:
-        """Whether two trials at once, in one folder, would disturb each other."""
+        """Return whether two concurrent trials in one folder would disturb each other."""
         return bool(self.tasks or self.reset or self.output)
 
     def filled(self, values: Mapping[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keeps an eye on the devices while trials run, on each worker, and after a device fault asks for known answers."""
+"""Monitor device health on each worker during trials, and run known-answer tests after a device fault."""
 
 import time
 from functools import partial

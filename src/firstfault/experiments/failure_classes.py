@@ -1,4 +1,4 @@
-"""Sorts failures by how they fail, so that two bugs are not counted as one."""
+"""Group failures by cause, kernel and line, so that two bugs are not counted as one."""
 
 import re
 from difflib import SequenceMatcher
@@ -16,7 +16,7 @@ class FailureClasses:
         self.examples: list[Failure] = []  # the first of each kind
 
     def sort(self, failure: Failure) -> None:
-        """Set its `kind`."""
+        """Classify the failure, and set its `kind`."""
         alike = (kind for kind, example in enumerate(self.examples) if _alike(example, failure))
         failure.kind = next(alike, len(self.examples))
         if failure.kind == len(self.examples):

@@ -1,4 +1,4 @@
-"""What happens to a trial as it ends: its failures are explained and sorted, it is saved, and its device is checked."""
+"""Handle a finished trial: explain and classify its failures, save it, and check its device."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`--vary`: what was typed, and how a value gets into a command."""
+"""Parse `--vary`, and substitute its values into a command."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The folder that a diagnosis keeps its work in, so that a crash loses nothing and `--resume` goes on.
+"""Save a diagnosis's trials and results in a folder, so that `--resume` can continue after a crash.
 
 experiment.json   the format, its version and the design
 effort.json       the options that resuming may change

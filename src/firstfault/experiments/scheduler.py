@@ -1,4 +1,4 @@
-"""Runs the trials that the searches ask for: within the budget, each saved as it ends."""
+"""Run the trials that the searches request, within the budget, and save each as it ends."""
 
 import math
 import random

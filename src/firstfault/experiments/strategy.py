@@ -1,4 +1,4 @@
-"""Chooses the experiments that a design calls for, and runs each at the failing setting that the one before found."""
+"""Choose the searches for a design, and run each at the failing setting that the one before found."""
 
 from collections import Counter
 
@@ -30,18 +30,18 @@ class Strategy:
 
     @property
     def has_looked_enough(self) -> bool:
-        """Whether, with no failure seen, the trials are as many as were wanted."""
+        """Return whether enough trials have passed to stop, given that none failed."""
         settings = [setting.trials for setting in self.matrix.settings] if self.matrix else [self.trials]
         return all(tally(trials, None).trials >= (self._fixed or rate.TRIALS_TO_LOOK) for trials in settings)
 
     @property
     def suspect_worker(self) -> str | None:
-        """On a cluster, the one with most failures."""
+        """Return the cluster worker with the most failures."""
         workers = Counter(trial.worker for trial in self.trials if trial.failures)
         return workers.most_common(1)[0][0] if workers else None
 
     def dependence(self) -> Dependence | None:
-        """The one that the verdict is about."""
+        """Return the order dependence that the verdict is about."""
         found = self.order.dependences() if self.order else []
         return next((each for each in found if each.after or each.failure.kind == self._leading_kind()), None)
 

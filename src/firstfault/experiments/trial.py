@@ -1,4 +1,4 @@
-"""One trial: what was to run, and what became of it. These are stored, so change them with `record.VERSION`."""
+"""A trial's plan and outcome. These are stored, so change them with `record.VERSION`."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""A whole plan as one command, for the steps that watch a run closely and know nothing of trials."""
+"""Turn a trial's plan into one command line, which the locating steps can run under the recorder."""
 
 import tempfile
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Rates and settings as the progress line and the verdict write them."""
+"""Format rates and settings for the progress line and the verdict."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""A machine and its tests as a verdict's evidence."""
+"""Format a machine's devices, health and test results as a verdict's notes."""
 
 import textwrap
 import time

@@ -1,4 +1,4 @@
-"""What the counters, the kernel's log and the known answers say about the devices that some trials used."""
+"""Gather evidence of hardware faults during trials: ECC counters, the kernel log and known-answer tests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Short tests whose answers the host works out for itself, so that an error which repeats is caught too.
+"""Test a device against answers computed on the host, which catches an error that repeats too.
 
 Every kernel takes `(data, other, seed, mask, flip)`, and thread `i` owns one word of `data`, or two for `float64`:
 
@@ -44,7 +44,7 @@ def run_tests(bench: Workbench, memory_bytes: int) -> Iterator[KnownAnswer]:
 
 
 def mix(words: Words) -> Words:
-    """One to one, so no two words of the memory hold the same value."""
+    """Hash an index bijectively, so that no two words of the memory hold the same value."""
     product = words * np.uint32(2654435761)
     return np.asarray(product ^ (product >> np.uint32(15)))
 

@@ -1,4 +1,4 @@
-"""The state of a machine's devices at one moment."""
+"""A snapshot of the devices' health and the kernel log."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What counts against a device: its own reports, and wrong answers to known questions."""
+"""Turn a device's health counters and failed known-answer tests into faults and warnings."""
 
 from collections.abc import Iterator
 

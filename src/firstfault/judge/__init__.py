@@ -1,4 +1,4 @@
-"""Events to a verdict."""
+"""Choose the first fault among the events, and build the verdict."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -91,7 +91,7 @@ def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], failu
 
 
 def _echoes(first: Event, live: Sequence[Event]) -> list[Event]:
-    """The program's own reports of a fault that the recorder saw."""
+    """Find the log lines in which the program reports a fault that the recorder also saw."""
     if first.witness is not Witness.RECORDER:
         return []
     logged = (event for event in live if event.witness is Witness.JOB_LOG and event.fault.log)
@@ -99,7 +99,7 @@ def _echoes(first: Event, live: Sequence[Event]) -> list[Event]:
 
 
 def _add_echo(verdict: Verdict, echo: Event) -> None:
-    """The recorder's account stands. The log adds only its line, and a framework's own figures."""
+    """Merge a log's report into the recorder's: add only its line, and a framework's own figures."""
     assert verdict.fault
     verdict.fault.log = verdict.fault.log or echo.fault.log
     verdict.evidence += [note for note in echo.evidence if note.label == Label.DETAIL]

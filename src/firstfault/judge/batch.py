@@ -1,4 +1,4 @@
-"""Many verdicts to the kinds of fault among them, and their rates."""
+"""Group many jobs' verdicts by kind of fault, and compute their rates."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Finds the conditions that really separate failed jobs from good ones.
+"""Find the conditions, such as a host or a driver, that separate failed jobs from good ones.
 
 Each value of a field, and each threshold of a number, is tried with Fisher's exact test, and its chance is multiplied
 by the number tried. The best one's jobs are then set aside, so that what merely goes along with it is not named too.

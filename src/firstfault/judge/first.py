@@ -1,4 +1,4 @@
-"""Chooses the first fault: the earliest event that counts, then whatever explains that, and so on."""
+"""Choose the first fault: start at the earliest error, and follow the "A explains B" rules back to its cause."""
 
 from collections.abc import Sequence
 

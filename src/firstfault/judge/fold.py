@@ -1,4 +1,4 @@
-"""Many reports of one thing to one line with a count."""
+"""Deduplicate repeated reports into one note with a count."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ def likeness(event: Event) -> tuple[object, ...]:
 
 
 def likeness_of(fault: Fault) -> tuple[object, ...]:
-    """Equal for the same fault on another rank, or at another moment."""
+    """Return a deduplication key, equal for the same fault on another rank or at another moment."""
     return fault.cause, fault.code, fault.kernel, _NUMBERS.sub("", fault.summary)
 
 

@@ -1,4 +1,4 @@
-"""Which of several events came first, when they may come from different logs and different clocks."""
+"""Order events that may come from different logs and different clocks."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def earliest(events: Sequence[Event]) -> Event:
 
 
 def precedes(event: Event, other: Event) -> bool | None:
-    """None where nothing shows the order."""
+    """Return whether the first event came before the second, or None if nothing shows the order."""
     if log_of(event) is not None and log_of(event) == log_of(other):
         return event.position < other.position
     doubt = max(event.time_error, other.time_error)

@@ -1,4 +1,4 @@
-"""The first fault and what followed, by rank and time."""
+"""Build the timeline of the first fault and its consequences, by rank."""
 
 from collections.abc import Sequence
 

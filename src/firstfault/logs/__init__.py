@@ -1,4 +1,4 @@
-"""Reads log files, and turns the lines that match a signature into events.
+"""Scan logs for every platform's signatures, and turn the matches into events.
 
 Whether the job outlived an error is decided in five stages, each of which knows more than the last:
 

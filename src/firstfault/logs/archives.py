@@ -1,4 +1,4 @@
-"""Lists the files of a tar or zip archive, as far as it can be read."""
+"""List the files of a tar or zip archive, as far as it can be read."""
 
 import io
 import struct

@@ -1,4 +1,4 @@
-"""A stream as overlapping blocks, so that memory stays flat and every match still has its neighbouring lines."""
+"""Read a stream in overlapping blocks, so that memory stays flat and each match keeps its context lines."""
 
 from collections.abc import Iterator
 from typing import IO

@@ -1,4 +1,4 @@
-"""Unpacks what will be read of a tar or zip bundle into a scratch folder, within limits."""
+"""Unpack what will be read of a tar or zip bundle into a scratch folder, within limits."""
 
 import os
 import re
@@ -25,7 +25,7 @@ _UNPACK_IT = "unpack the logs that you need, and name their folder"
 
 
 class Allowance:
-    """What one bundle, with the bundles and compressed dumps inside it, may still unpack to."""
+    """The size and member limits left to one bundle, with the bundles and compressed dumps inside it."""
 
     def __init__(self, bundle: Path) -> None:
         expanded = MOST_EXPANSION * bundle.stat().st_size

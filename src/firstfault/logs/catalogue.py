@@ -1,4 +1,4 @@
-"""Every platform's signatures, compiled once and kept in the user's cache folder."""
+"""Load every platform's signatures, compiled once and cached in the user's cache folder."""
 
 import contextlib
 import os
@@ -91,7 +91,7 @@ class Catalogue:
         return list(filter(None, [best, *(self.confirm(signature, line) for signature in facts)]))
 
     def _without(self, quotation: Signature, line: Line) -> Line:
-        """The line less what it only quotes or talks about."""
+        """Remove from a line the error text that it only quotes."""
         if quotation.unless and regex(quotation.unless).search(line.text):
             return line
         message = self._pattern(quotation).sub("", line.message)

@@ -1,4 +1,4 @@
-"""Gives events their times, from the many ways in which logs write them."""
+"""Parse the timestamps of log lines, and set the events' times."""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""Signature files to a catalogue. Slow, so it runs only when the cache has nothing."""
+"""Compile signature files into Hyperscan databases. It is slow, so it runs only on a cache miss."""
 
 import re
 import sys

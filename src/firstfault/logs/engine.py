@@ -1,4 +1,4 @@
-"""The steps from a job's files to its findings."""
+"""Scan a job's logs, and turn the matches into findings."""
 
 from collections.abc import Callable, Sequence
 

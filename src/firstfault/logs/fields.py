@@ -1,4 +1,4 @@
-"""What a job's logs say about where and how it ran: its host, device, driver, version, and the user's own fields."""
+"""Extract a job's host, device, driver, version and user-defined fields from its logs."""
 
 import re
 from collections.abc import Mapping, Sequence

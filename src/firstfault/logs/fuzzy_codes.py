@@ -1,4 +1,4 @@
-"""Finds a vendor's error in a line that spells it in a way of its own: any case, any order, or only the number."""
+"""Match a vendor's error code in a non-standard spelling: any case, any word order, or only the number."""
 
 import re
 from collections.abc import Sequence

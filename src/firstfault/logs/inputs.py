@@ -1,4 +1,4 @@
-"""What the user named, as a list of files: folders walked, bundles unpacked, and each file told from its content."""
+"""Expand the user's paths into input files: walk folders, unpack bundles, and detect each file's type."""
 
 import os
 import re

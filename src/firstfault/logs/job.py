@@ -1,4 +1,4 @@
-"""What a scan found, in the form that a platform's `refine` reads and corrects."""
+"""The matches of a log scan, in the form that a platform's refiner reads and corrects."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -15,7 +15,7 @@ _LONGEST_QUOTE = 300
 
 
 class Surroundings(Struct):
-    """The text around one line of a file. It is parsed only when asked for."""
+    """The context lines around one line of a file, parsed lazily."""
 
     reader: LineReader
     before: bytes

@@ -1,4 +1,4 @@
-"""One line of a file to the messages in it, without colours, a record's wrapping or prefixes."""
+"""Parse a log line into its messages, stripping colour codes, JSON wrapping and logger prefixes."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Line(msgspec.Struct, kw_only=True, gc=False):
 
     @property
     def is_quiet(self) -> bool:
-        """Whether its writer called it a warning, or less."""
+        """Return whether its log level is warning or lower."""
         return self.level in ("T", "V", "D", "I", "N", "W")
 
     def same_writer(self, other: "Line") -> bool:

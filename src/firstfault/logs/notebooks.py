@@ -1,4 +1,4 @@
-"""Reads the outputs of a Jupyter notebook's cells."""
+"""Read the outputs of a Jupyter notebook's cells."""
 
 import codecs
 import io

@@ -1,4 +1,4 @@
-"""Decides which errors the job outlived, from what its log shows after each."""
+"""Downgrade an error to a warning if the log shows that the job made progress or finished after it."""
 
 import re
 from bisect import bisect_right
@@ -188,13 +188,13 @@ def _is_fatal(line: Line) -> bool:
 
 
 def _is_scripts_echo(finish: Hit, hit: Hit, role: Role) -> bool:
-    """A batch script says "finished" whether or not its command failed."""
+    """Detect a batch script's "finished", which it prints whether or not its command failed."""
     is_next = finish.line.number - hit.line.number <= _LINES_OF_AN_EPILOGUE
     return role in (Role.ERROR, Role.SYMPTOM) and Tag.IN_WORDS in finish.signature.tags and is_next
 
 
 def _is_last_word_of_its_rank(hit: Hit, death: Hit | None) -> bool:
-    """The other ranks go on for a while, which says nothing about this one."""
+    """Detect a rank's last line. The other ranks' later progress says nothing about it."""
     if death is None or hit.line.rank is None or death.line.number - hit.line.number > _LINES_BEFORE_DEATH:
         return False
     return not hit.line.is_quiet and all(line.rank != hit.line.rank for line in hit.after(_LINES_BEFORE_DEATH))

@@ -1,4 +1,4 @@
-"""Searches a long log's next blocks on other cores, while the scanner examines this one's matches."""
+"""Search a long log's next blocks on other cores, while the scanner examines this one's matches."""
 
 import os
 from collections import deque

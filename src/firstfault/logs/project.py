@@ -1,4 +1,4 @@
-"""A project's own `firstfault.toml`: its signatures, the lines to ignore, and fields for `--each`."""
+"""Load a project's `firstfault.toml`: its signatures, the lines to ignore, and fields for `--each`."""
 
 import os
 import re

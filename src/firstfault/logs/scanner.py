@@ -1,4 +1,4 @@
-"""Finds the lines of a log that match a signature.
+"""Find the lines of a log that match a signature.
 
 Hyperscan reads every byte for the rare patterns. Only the lines that it points at are decoded and matched exactly.
 The common patterns (progress, and anything that merely reads like an error) are sought just after a hit and at the end.

@@ -1,4 +1,4 @@
-"""One input file: what its first bytes say about it, and its content as UTF-8 text."""
+"""Detect an input file's type and encoding from its first bytes, and read it as UTF-8."""
 
 import codecs
 import io

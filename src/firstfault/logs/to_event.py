@@ -1,4 +1,4 @@
-"""A matched line to an event."""
+"""Build an event from a line that matched a signature."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""Plain data that imports nothing else of ours."""
+"""Plain data types, which import nothing else from firstfault."""

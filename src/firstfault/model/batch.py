@@ -1,4 +1,4 @@
-"""Many jobs' verdicts, and what they show together."""
+"""The verdicts of many jobs, with their failure groups and rates."""
 
 from msgspec import Struct
 

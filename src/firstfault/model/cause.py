@@ -1,10 +1,10 @@
-"""The closed vocabularies of a verdict."""
+"""A verdict's enums: outcome, certainty and cause."""
 
 from enum import Enum
 
 
 class Word(str, Enum):
-    """A member is, and prints as, the text that stands in the JSON."""
+    """A string enum whose members equal, and print as, their text in the JSON."""
 
     def __str__(self) -> str:
         return str(self.value)

@@ -1,4 +1,4 @@
-"""The one error that a user is meant to see."""
+"""The exception for bad usage or input, which is shown without a traceback."""
 
 
 class InputError(ValueError):

@@ -1,4 +1,4 @@
-"""What the readers of evidence hand to the judge."""
+"""Events and rules: the judge's input, which the readers of logs, dumps and recordings produce."""
 
 from enum import Enum, IntEnum
 
@@ -18,7 +18,7 @@ class Role(Enum):
 
 
 class Witness(IntEnum):
-    """Who saw the event. Of two accounts of one fault, the higher is the more exact."""
+    """The source of an event. Of two reports of one fault, the higher is the more exact."""
 
     JOB_LOG = 1
     SYSTEM_LOG = 2  # the kernel's or the device's log, or a checker's report
@@ -26,7 +26,7 @@ class Witness(IntEnum):
 
 
 class Event(Struct, kw_only=True):
-    """Something that may be the first fault, with all that the verdict would then say."""
+    """A candidate for the first fault, with the evidence and advice that the verdict would then give."""
 
     fault: Fault
     role: Role = Role.FAULT
@@ -59,7 +59,7 @@ class Rule(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
 
 
 class Findings(Struct, kw_only=True):
-    """All that one reader, or several together, found."""
+    """The events, rules and gaps that one reader of evidence, or several together, found."""
 
     events: list[Event] = []
     warnings: list[Note] = []

@@ -1,4 +1,4 @@
-"""One fault, and the claims and advice that go with it. What is unknown is None, never a guess."""
+"""A fault, with its locations, notes and next steps. An unknown field is None, never a guess."""
 
 from msgspec import Struct
 
@@ -67,7 +67,7 @@ class Listing(Struct, kw_only=True):
 
 
 class Hop(Struct, kw_only=True):
-    """One stage on a bad value's way from where it was made to where it did harm."""
+    """One operator on the path of a NaN or Inf, from its origin to where it did harm."""
 
     what: str  # an operator, a collective, or the loss
     detail: str | None = None

@@ -1,10 +1,10 @@
-"""What `doctor` finds on a machine. What is unknown is None."""
+"""The devices, health and test results that `doctor` reports. An unknown field is None."""
 
 from msgspec import Struct
 
 
 class Health(Struct, kw_only=True):
-    """A device's own account of itself. The counts are since its driver was loaded."""
+    """A device's own health counters, counted since its driver was loaded."""
 
     ecc: bool | None = None  # whether it corrects memory errors now
     corrected: int | None = None

@@ -1,4 +1,4 @@
-"""Which ranks or hosts saw what, and when. Its size does not grow with the job's."""
+"""A timeline of the errors on each rank or host. Its size does not grow with the job's."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""When an intermittent failure happens."""
+"""The trigger of an intermittent failure: its rate, threshold, settings or order."""
 
 from msgspec import Struct
 

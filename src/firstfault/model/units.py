@@ -1,4 +1,4 @@
-"""Sizes as every option takes them."""
+"""Parse sizes such as `4G` in options."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What every command returns. Its fields are a public contract: add freely, rename none."""
+"""The verdict that every command returns. Its fields are a public contract: add freely, rename none."""
 
 from msgspec import Struct
 

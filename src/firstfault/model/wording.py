@@ -1,4 +1,4 @@
-"""Numbers as the verdict's sentences write them."""
+"""Format counts, sizes, durations and kernel names for a verdict's text."""
 
 import re
 from collections.abc import Iterable

@@ -1,12 +1,4 @@
-"""What the experiments found, as a verdict.
-
-failures.py   one kind of failure as a fault, and the others beside it
-triggers.py   what each search says of that kind
-drift.py      failures that follow the order of the trials
-advice.py     the next steps
-blame.py      hardware or software
-tables.py     the trials counted by setting and by value, and their times
-"""
+"""Turn the results of the experiments into a verdict."""
 
 from collections import Counter
 from collections.abc import Mapping

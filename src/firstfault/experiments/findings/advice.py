@@ -1,4 +1,4 @@
-"""What to do with what the experiments found."""
+"""Suggest next steps from the results of the experiments."""
 
 import shlex
 from collections.abc import Iterator

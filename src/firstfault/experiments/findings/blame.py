@@ -1,4 +1,4 @@
-"""Hardware or software. Hardware is blamed only on its own evidence: a race looks just like a flaky device."""
+"""Decide between hardware and software. Hardware needs its own evidence: a race looks just like a flaky device."""
 
 import re
 import shlex

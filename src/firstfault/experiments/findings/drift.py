@@ -1,4 +1,4 @@
-"""Failures that follow the order of the trials, and so are no rate."""
+"""Detect drift: failures that cluster at the start or end of the trials, and so have no steady rate."""
 
 import math
 from collections.abc import Sequence

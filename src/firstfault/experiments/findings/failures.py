@@ -1,4 +1,4 @@
-"""A kind of failure as a verdict's fault, and the other kinds beside it."""
+"""Report the main class of failure as the verdict's fault, and the other classes as warnings."""
 
 import copy
 from collections import Counter
@@ -46,13 +46,13 @@ def fault_of(failure: Failure, design: Design, folder: Path) -> Fault:
 
 
 def time_out(who: str, seconds: float) -> Fault:
-    """Nothing says that the device is what hung."""
+    """Report a time-out, with no claim that the device is what hung."""
     summary = f"{who} had not finished after {round(seconds, 2):g} s, and was ended"
     return Fault(cause=Cause.KILLED, summary=summary, code="time-out")
 
 
 def _by_its_ending(failure: Failure, design: Design) -> Fault:
-    """Where nothing that it printed gives a cause."""
+    """Describe a failure by its exit status, where its output gives no cause."""
     who = design.name_of(failure.item) if failure.item else "the program"
     said = f": {failure.message}" if failure.message else ""
     if failure.how is How.WRONG:

@@ -1,4 +1,4 @@
-"""The trials counted by setting and by value, with their times beside the reference's."""
+"""Count the trials by setting and by value, with their times and the reference's."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal

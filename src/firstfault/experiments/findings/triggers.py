@@ -1,4 +1,4 @@
-"""What each search says of the verdict's kind of failure."""
+"""Report the threshold, settings or order that the searches found for the main failure."""
 
 import math
 from collections.abc import Iterator, Mapping

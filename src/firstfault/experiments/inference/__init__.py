@@ -1,1 +1,1 @@
-"""Counts in, beliefs out. Nothing here runs a program."""
+"""Statistical estimates from trial counts. Nothing here runs a program."""

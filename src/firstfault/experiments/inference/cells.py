@@ -1,4 +1,4 @@
-"""Which settings of a matrix bring a failure on.
+"""Estimate which settings of a parameter matrix trigger a failure.
 
 The model: every cell fails at one rate, so that nothing matters; or each cell is hot or cold. Cold cells fail never or
 rarely. Hot ones share a rate, or have one each.

@@ -1,4 +1,4 @@
-"""Which of the earlier tests or tasks a later one fails after.
+"""Estimate which earlier tests or tasks (polluters) make a later one (the victim) fail.
 
 The model: the victim fails at an unknown rate when all of some set ran before it, and never otherwise. The empty set
 is a victim that fails by itself. The set must lie within the suspects, the smallest set after which the victim has been
@@ -64,7 +64,7 @@ class CulpritBelief:
         self.all_needed = float(self._weights[-1]) if self._sets[-1].shape[1] == count else 0.0
 
     def most_telling(self) -> list[str]:
-        """The suspects to run before the victim next, in their order."""
+        """Choose the most informative suspects to run before the victim next, in their order."""
         count = len(self.suspects)
         members = np.concatenate([sets.ravel() for sets in self._sets])
         sizes = np.concatenate([np.full(len(sets), sets.shape[1]) for sets in self._sets])
@@ -100,7 +100,7 @@ def _log_prior(sets: NDArray[np.intp], suspects: int, earlier: int) -> float:
 
 
 def _log_sway(hinted: NDArray[np.bool_], hinted_share: float) -> Floats:
-    """What a hint does to the prior of each set. `hinted` has a row for each set and a column for each member."""
+    """Weight each set's prior by the hints. `hinted` has a row for each set and a column for each member."""
     by_chance = 1 - (1 - hinted_share) ** hinted.shape[1]
     if not by_chance:
         return np.zeros(len(hinted))

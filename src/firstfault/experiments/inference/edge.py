@@ -1,4 +1,4 @@
-"""Where, in a range of whole numbers, an intermittent failure begins.
+"""Estimate the integer threshold at which an intermittent failure begins, by Bayesian bisection.
 
 The model: the failure fires at an unknown rate on one side of an edge, and never or rarely on the other; or there is no
 edge, and one rate holds everywhere. An edge at `e` lies between `e - 1` and `e`. Trials tell apart only the gaps
@@ -98,7 +98,7 @@ class EdgeBelief:
         return Edge(*(reversed(ends) if direction else ends))
 
     def most_telling(self) -> list[int]:
-        """Values to try, the one whose outcome says most about the edge first."""
+        """List the values to try, by expected information gain about the edge."""
         by_gap = self._mass.sum(axis=0)
         cumulative = np.cumsum(by_gap)
         candidates = {self._low, self._high}

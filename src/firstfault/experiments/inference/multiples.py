@@ -1,4 +1,4 @@
-"""Whether a failure spares the multiples of a power of two, as one in a kernel's last, partial block does.
+"""Test whether multiples of a power of two pass while other sizes fail, as with a bug in a partial block.
 
 Such a failure has no edge between a multiple and its neighbour, though a search would find one there.
 """

@@ -1,4 +1,4 @@
-"""Failure rates: exact intervals, and the grid of unknown rates that the searches average over."""
+"""Failure rates: Clopper-Pearson intervals, and the grid of rates that the searches average over."""
 
 import math
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Tally(NamedTuple):
         return math.log(0.002) / math.log1p(-self.failures / (self.trials + 2)) if self.failures else math.inf
 
     def interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's, at 95%. With no failure it is one-sided: its top is the rate that is ruled out."""
+        """Return the 95% Clopper-Pearson interval. With no failure it is one-sided."""
         if not self.failures:
             return 0.0, 1 - _MISS ** (1 / self.trials) if self.trials else 1.0
         return _lowest_rate(self.failures, self.trials), 1 - _lowest_rate(self.passes, self.trials)
@@ -82,7 +82,7 @@ def normalised(log_weights: Floats) -> Floats:
 
 
 def entropy(chance: ArrayLike) -> Floats:
-    """Of one trial that fails with this chance."""
+    """Return the entropy of one trial that fails with this probability."""
     fails = np.clip(np.asarray(chance, float), 0, 1)
     return np.asarray(-fails * _log(fails) - (1 - fails) * _log(1 - fails))
 

@@ -1,4 +1,4 @@
-"""Gives each rerun a private, copy-on-write view of the files, so that the user's own stay as they were.
+"""Give each rerun a private, copy-on-write view of the files, so that the user's own stay as they were.
 
 protection.py   chooses a mechanism, makes the views, and tells our failures from the program's
 view.py         what every mechanism offers

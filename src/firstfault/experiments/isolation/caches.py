@@ -1,4 +1,4 @@
-"""Compiler caches outlast a rerun's view, or every rerun would compile its kernels again."""
+"""Share compiler caches between reruns, so that each does not compile its kernels again."""
 
 # ruff: noqa: PTH112 - unlike Path.is_dir, os.path.isdir accepts a folder that is closed to us
 

@@ -1,4 +1,4 @@
-"""Views that the kernel keeps: an overlay on every writable file system, in a mount namespace.
+"""Isolate a rerun's writes with overlayfs on every writable file system, in a mount namespace.
 
 A small process holds the namespace while the view lasts, and each command joins it.
 """

@@ -1,4 +1,4 @@
-"""Views that a preloaded library keeps (native/copy_on_write), for machines that forbid mounts.
+"""Isolate a rerun's writes with a preloaded library (native/copy_on_write), where mounts are forbidden.
 
 Where the kernel has Landlock, it denies any write that bypasses the library.
 """

@@ -1,4 +1,4 @@
-"""Runs work in a fresh view of the files, by the best mechanism that suits this machine and this program."""
+"""Choose the isolation mechanism that suits this machine and program, and run work in a fresh view."""
 
 import errno
 import os

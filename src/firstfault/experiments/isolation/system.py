@@ -1,4 +1,4 @@
-"""Calls into libc and the kernel, which raise OSError. They are bound on import, to be safe in a forked child."""
+"""Bindings for libc and system calls, which raise OSError. They are bound on import, to be safe after a fork."""
 
 import ctypes
 import os

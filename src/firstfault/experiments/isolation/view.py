@@ -1,4 +1,4 @@
-"""One rerun's view of the files. This base class protects nothing, and serves for `--writable /`."""
+"""The base class of a rerun's view of the files. It isolates nothing, and serves for `--writable /`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -1,1 +1,1 @@
-"""One trial, from its command line to what became of it, here or on a cluster."""
+"""Run one trial and classify its outcome, locally or on a cluster."""

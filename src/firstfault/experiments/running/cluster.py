@@ -1,4 +1,4 @@
-"""Trials on a Dask cluster that has one worker for each device.
+"""Run trials on a Dask cluster that has one worker for each device.
 
 Each trial is one task, pinned to a worker that we know to be free, and is a child process there. A worker that dies
 takes its trial with it: the scheduler has nowhere else to run a pinned task, whatever its own settings for retries.

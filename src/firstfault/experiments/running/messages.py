@@ -1,4 +1,4 @@
-"""The one line of a failed program's output that says most."""
+"""Pick the most informative line of a failed program's output."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Where trials run."""
+"""The interface to the machines that run trials, and its local implementation."""
 
 import threading
 from collections.abc import Callable

@@ -27,7 +27,7 @@ class Inconclusive(Exception):
 
 @dataclass(frozen=True)
 class Setting:
-    """What all the processes of one trial share."""
+    """The environment and other settings that all the processes of one trial share."""
 
     cwd: str
     environment: Mapping[str, str]

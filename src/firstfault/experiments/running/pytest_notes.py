@@ -1,4 +1,4 @@
-"""Our side of `plugin/firstfault_order.py`: switching it on, and reading what it noted."""
+"""Enable `plugin/firstfault_order.py`, and read the test results that it wrote."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The reference: running it as seldom as is safe, and judging a result against it."""
+"""Run the `--reference` command as seldom as is safe, and compare a trial's result with its own."""
 
 import filecmp
 import hashlib
@@ -68,7 +68,7 @@ class _Answer:
 
 
 class Reference:
-    """Keeps an answer for each setting. Until it has proved steady, it runs again before a result is called wrong."""
+    """Caches the reference's output by setting. Until proved deterministic, it reruns before a mismatch counts."""
 
     def __init__(self, design: Design, services: TrialServices, scratch_root: Path) -> None:
         self._design, self._scratch_root = design, scratch_root

@@ -1,4 +1,4 @@
-"""Carries out one plan on this machine: the reset, the program or its tasks, and the reference."""
+"""Run one trial on this machine: the reset, the program or its tasks, and the reference."""
 
 import os
 import shutil
@@ -140,7 +140,7 @@ def _failure(ending: Ending, setting: Setting) -> Failure | None:
 
 
 def _blame_tests(trial: Trial, scratch: Path) -> None:
-    """Put the tests that failed in the place of pytest's own failure, which stays only if it is news."""
+    """Replace pytest's own failure with those of its tests, unless it adds something."""
     notes, order = read_notes(scratch), trial.plan.order
     own = trial.failures
     if own and notes.unfinished:

@@ -1,4 +1,4 @@
-"""Gives every rerun the same standard input, which is saved so that `--resume` can too."""
+"""Give every rerun the same standard input, which is saved so that `--resume` can too."""
 
 import os
 import select

@@ -1,1 +1,1 @@
-"""The experiments. Each reads the lab's trials, and asks for more until it is sure or the lab stops."""
+"""The searches. Each requests trials from the scheduler until it is confident or the budget ends."""

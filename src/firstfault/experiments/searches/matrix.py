@@ -1,4 +1,4 @@
-"""Which of several parameters, and which of their values, a failure needs.
+"""Find which parameters, and which of their values, trigger a failure.
 
 Trials go in rounds, each of every setting once in a fresh random order, so that drift hits all settings alike.
 """

@@ -1,4 +1,4 @@
-"""The smallest set of earlier tests or tasks that breaks a later one.
+"""Find the smallest set of earlier tests or tasks that makes a later one fail.
 
 A few trials first run the victim again and again among the others, to see after which it begins to fail. That is only
 a hint, since a victim may behave otherwise when repeated: the answer rests on trials that run it once.
@@ -145,7 +145,7 @@ class OrderSearch:
                 return
 
     def dependences(self) -> list[Dependence]:
-        """One that depends on the order comes first."""
+        """List the victims found, order-dependent ones first."""
         found = [victim.dependence() for victim in self._victims.values()]
         return sorted(found, key=lambda dependence: not dependence.after)
 

@@ -1,4 +1,4 @@
-"""How often one plan fails."""
+"""Measure the failure rate at one setting."""
 
 from firstfault.experiments.inference.rates import Tally, trials_to_see
 from firstfault.experiments.scheduler import Scheduler

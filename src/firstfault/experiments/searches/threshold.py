@@ -1,4 +1,4 @@
-"""The exact value of a number at which a failure begins."""
+"""Find the exact value of a numeric parameter at which a failure begins."""
 
 import math
 from collections import defaultdict

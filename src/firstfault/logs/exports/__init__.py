@@ -1,4 +1,4 @@
-"""Logs as consoles and collectors export them: a record for each message, perhaps newest first.
+"""Read structured log exports (CSV, JSON, logfmt), which have a record for each message and may be newest first.
 
 `records` reads one record, `tables` and `documents` find them in CSV and JSON, and `reading` puts their messages in
 order as plain text. This file only looks at a log's start, and is all that a plain log loads.

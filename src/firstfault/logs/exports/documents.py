@@ -1,4 +1,4 @@
-"""Finds the records in a JSON export: an array of them, or an API's answer with them somewhere inside."""
+"""Find the records in a JSON export: an array of them, or an API's answer with them somewhere inside."""
 
 import json
 import re

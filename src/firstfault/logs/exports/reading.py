@@ -1,4 +1,4 @@
-"""Turns an export into the plain log that it was made from, oldest line first."""
+"""Turn an export into the plain log that it was made from, oldest line first."""
 
 import codecs
 import re

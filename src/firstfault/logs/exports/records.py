@@ -1,4 +1,4 @@
-"""One structured log record, from JSON or logfmt, to its text and its labels."""
+"""Extract the message and labels of one JSON or logfmt record."""
 
 import json
 import re

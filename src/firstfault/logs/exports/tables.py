@@ -1,4 +1,4 @@
-"""Finds the records in a CSV or TSV export."""
+"""Find the records in a CSV or TSV export."""
 
 import csv
 import re
