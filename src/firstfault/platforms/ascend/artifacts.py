@@ -1,4 +1,4 @@
-"""`explain` on Ascend's files that are not logs."""
+"""Read Ascend's dumps and other non-log files for `explain`."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The files given with the logs, found by what they are for."""
+"""Index the kernel, graph and dump files that came with the logs."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`compare` on Ascend dumps."""
+"""Read Ascend dumps for `compare`."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`explain` on GPU core dumps."""
+"""Read GPU core dumps for `explain`."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Kernel names as people write them."""
+"""Demangle C++ kernel names, and extract their short names and parameter types."""
 
 import ctypes
 import re

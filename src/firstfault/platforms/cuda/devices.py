@@ -1,4 +1,4 @@
-"""CUDA's devices for `doctor`, through the driver."""
+"""List and open CUDA devices for `doctor`, through the driver API."""
 
 import ctypes
 import os

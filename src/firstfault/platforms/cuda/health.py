@@ -1,4 +1,4 @@
-"""What NVIDIA's GPUs say of their own memory and heat. Everything here only reads."""
+"""Read ECC counters, row remapping and temperatures through NVML. No setting is changed."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""For the pytest plugin, inside the tests' process."""
+"""Synchronise the CUDA devices after each test, inside the tests' process."""
 
 import ctypes
 import os

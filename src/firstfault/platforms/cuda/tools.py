@@ -1,4 +1,4 @@
-"""Finds NVIDIA's programs: those of the [cuda] extra first, since their versions are known, then a toolkit's."""
+"""Find NVIDIA's programs: those of the [cuda] extra first, since their versions are known, then a toolkit's."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The rank of an error whose line has no rank among its prefixes: its own words give it, or an MPI launcher's."""
+"""Find the rank of an error whose line has no rank prefix, from its text or an MPI launcher's."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What the lines around an error add to it: its Python traceback, and whether the call that failed is to blame."""
+"""Attach an error's Python traceback, and decide whether the call that reported it caused it."""
 
 import re
 from collections import Counter

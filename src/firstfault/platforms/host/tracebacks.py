@@ -1,4 +1,4 @@
-"""Reads the Python traceback that ends in a given line."""
+"""Read the Python traceback that ends in a given line."""
 
 import re
 from collections.abc import Iterable

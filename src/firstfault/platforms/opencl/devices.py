@@ -1,4 +1,4 @@
-"""OpenCL's devices for `doctor`, through pyopencl."""
+"""List and open OpenCL devices for `doctor`, through pyopencl."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""The PoCL of the [opencl] extra builds nothing on the newest processors, unless the recorder is there to mend it."""
+"""Work around the [opencl] extra's PoCL, which builds nothing on the newest CPUs without the recorder."""
 
 import ctypes
 from contextlib import suppress

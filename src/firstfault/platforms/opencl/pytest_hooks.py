@@ -1,4 +1,4 @@
-"""For the pytest plugin, inside the tests' process."""
+"""Wait for the OpenCL queues after each test, inside the tests' process."""
 
 import ctypes
 

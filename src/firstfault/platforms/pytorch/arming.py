@@ -1,4 +1,4 @@
-"""What `run` sets up so that PyTorch programs are watched."""
+"""Set up the Python hooks with which `run` watches PyTorch programs."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`explain` on the dumps of PyTorch's flight recorder, one for each rank."""
+"""Read PyTorch's flight-recorder dumps, one for each rank, for `explain`."""
 
 from collections.abc import Sequence
 from pathlib import Path

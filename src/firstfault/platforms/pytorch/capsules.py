@@ -1,4 +1,4 @@
-"""Gives the folders that a process saved the manifest that every capsule has."""
+"""Add the standard capsule manifest to the operator inputs that a process saved."""
 
 from contextlib import suppress
 

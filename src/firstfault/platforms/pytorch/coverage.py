@@ -1,4 +1,4 @@
-"""What was and was not watched in the PyTorch processes of a run."""
+"""Report which checks ran, and which could not, in the PyTorch processes of a run."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Reads what the processes of a run wrote down."""
+"""Load the numerics records that the processes of a run wrote."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Where an operator was called, as a fault's fields and notes."""
+"""Convert an operator's call site to a fault's fields and notes."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Values, operators and places as the verdict's sentences write them."""
+"""Format values, operators and call sites for a verdict's text."""
 
 import linecache
 import math

@@ -1,4 +1,4 @@
-"""What `--against cpu` found: the first operator whose result is not the CPU's, and the shape of its error."""
+"""Report the first operator whose result `--against cpu` found wrong, and describe its error."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""For the pytest plugin, inside the tests' process: tells which configuration the autotuner is about to launch."""
+"""Report which configuration Triton's autotuner is about to launch, inside the tests' process."""
 
 import functools
 import sys

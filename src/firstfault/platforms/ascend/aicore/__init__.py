@@ -1,1 +1,1 @@
-"""What a failing AI Core reports about itself: its error types, registers and pc."""
+"""Decode a failing AI Core's report: its error types, registers and pc."""

@@ -1,4 +1,4 @@
-"""The error types behind a core's code."""
+"""Decode an AI Core error code into error types."""
 
 import csv
 from functools import cache

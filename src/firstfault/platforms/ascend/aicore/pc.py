@@ -1,4 +1,4 @@
-"""Where in its kernel a core failed.
+"""Compute the offset in its kernel at which an AI Core failed.
 
 The current pc is where the scalar unit had got to. The pipe that failed runs behind it, and keeps the low bits of
 its own pc in its info register.

@@ -1,4 +1,4 @@
-"""The info register of the unit that failed. The other units' registers hold stale values."""
+"""Decode the info register of the unit that failed. The other units' registers hold stale values."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""One core's account of a fault, as the runtime prints it."""
+"""Parse one AI Core's error report, as the runtime prints it."""
 
 import re
 from enum import IntEnum

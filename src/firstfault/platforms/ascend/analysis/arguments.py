@@ -1,4 +1,4 @@
-"""The argument words before and after the task, its tiling data, and the registers in the black box."""
+"""Check the task's argument words, its tiling data, and the registers in the black box."""
 
 import struct
 import textwrap

@@ -1,4 +1,4 @@
-"""Single-operator reproduction: a capsule with the kernel, its data, and a case for Huawei's runner."""
+"""Write a single-operator reproducer: a capsule with the kernel, its data, and a case for msaicerr."""
 
 import hashlib
 import itertools

@@ -1,4 +1,4 @@
-"""The failed task's own data: its dump, and UB as the black box kept it."""
+"""Check the failed task's dump, and the unified buffer (UB) that the black box saved, for bad values."""
 
 from firstfault.model.cause import Cause
 from firstfault.platforms.ascend.aicore.errors import masked_arithmetic

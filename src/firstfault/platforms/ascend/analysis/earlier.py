@@ -1,4 +1,4 @@
-"""An earlier cause. The rules in the signatures say what explains an AI Core error; this rules out what cannot."""
+"""Rule out earlier errors that cannot have caused an AI Core error. The signatures' rules say which can."""
 
 import re
 from collections.abc import Sequence

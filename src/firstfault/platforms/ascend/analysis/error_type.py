@@ -1,4 +1,4 @@
-"""The error type: the cause, the headline, and the failing unit's register."""
+"""Set the cause and headline from the error type and the failing unit's register."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What the steps share: the evidence, and the finding that they build from it."""
+"""The state that the analysis steps share: the evidence, and the event that they fill in."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

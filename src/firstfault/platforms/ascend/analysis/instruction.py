@@ -1,4 +1,4 @@
-"""The instruction: its offset, and its place in the disassembly, the CCE and the operator's Python."""
+"""Locate the failing instruction in the disassembly, the CCE source and the operator's Python."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The failing CCE call's offsets, mask and burst lengths, against its buffers."""
+"""Check the failing CCE call's offsets, mask and burst lengths against its buffers."""
 
 from firstfault.model.fault import Buffer
 from firstfault.model.wording import counted

@@ -1,4 +1,4 @@
-"""Overflow: the first node that overflowed, and upstream of it the first whose inputs were still good."""
+"""Find the first node that overflowed, and walk upstream to the first whose inputs were still good."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The operator: where its task ran, and what the graph says of its node."""
+"""Identify the failed operator: where its task ran, and its node in the graph."""
 
 from firstfault.model.fault import Launch
 from firstfault.model.wording import counted

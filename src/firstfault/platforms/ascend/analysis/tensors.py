@@ -1,4 +1,4 @@
-"""Each tensor against its allocated size, the graph, the kernel's build and the live allocations."""
+"""Check each tensor against its allocated size, the graph, the kernel's build and the live allocations."""
 
 from collections.abc import Iterator
 

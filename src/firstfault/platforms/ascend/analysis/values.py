@@ -1,4 +1,4 @@
-"""Looks through dumped values for Inf, NaN and numbers at the limit of their type."""
+"""Scan dumped values for Inf, NaN and numbers at the limit of their type."""
 
 from collections.abc import Iterator
 from typing import Any

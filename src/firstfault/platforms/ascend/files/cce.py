@@ -1,4 +1,4 @@
-"""A kernel's generated C (CCE): the call on one line, and the buffers and constants that it names."""
+"""Parse a kernel's generated C (CCE): the call on one line, and the buffers and constants that it names."""
 
 import ast
 import operator

@@ -1,4 +1,4 @@
-"""What a dump's file name says: its operator, task and time."""
+"""Parse a dump's file name into its operator, task and time."""
 
 import csv
 import re

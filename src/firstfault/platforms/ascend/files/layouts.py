@@ -1,4 +1,4 @@
-"""The NPU's tiled layouts, turned back into the ones that a framework uses."""
+"""Convert the NPU's tiled layouts (NC1HWC0, FRACTAL_NZ) back to a framework's."""
 
 from typing import Any
 

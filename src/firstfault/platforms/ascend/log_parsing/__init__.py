@@ -1,1 +1,1 @@
-"""From the lines that the log scan matched to one account of each failed task."""
+"""Assemble the matched log lines into one record for each failed task."""

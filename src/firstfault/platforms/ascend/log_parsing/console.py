@@ -1,4 +1,4 @@
-"""Whose error a console's line is. torch_npu names the process, device and rank on one line of its exception."""
+"""Attribute a console error to its process, device and rank, which torch_npu's exception names."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Reads back the stretches of the logs that hold one task's tensors, arguments, allocations and registers.
+"""Reread the parts of the logs that hold one task's tensors, arguments, allocations and registers.
 
 The scan folds lines that differ only in their numbers, and here every number counts.
 """

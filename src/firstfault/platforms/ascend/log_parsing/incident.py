@@ -1,4 +1,4 @@
-"""All that the logs say about one failed task, gathered a line at a time."""
+"""Accumulate the log lines about one failed task."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Sets aside what only reads like the job's error."""
+"""Drop log lines that look like errors but are harmless."""
 
 import re
 from collections.abc import Sequence

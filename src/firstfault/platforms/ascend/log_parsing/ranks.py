@@ -1,4 +1,4 @@
-"""Which rank a plog belongs to. CANN's errors never say."""
+"""Work out which rank a plog belongs to. CANN's errors never say."""
 
 import re
 from collections.abc import Sequence

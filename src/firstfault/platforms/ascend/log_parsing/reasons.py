@@ -1,4 +1,4 @@
-"""A stage such as tiling says only that it failed. The check that made it fail is the first message above."""
+"""Find why a stage such as tiling failed. It gives no reason itself: that is in the first message above."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Joins the lines of one failed task, whatever the number of its cores, into one event."""
+"""Join the lines of one failed task, whatever the number of its cores, into one event."""
 
 import re
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""Reads the CUDA driver's GPU core dumps, with no GPU and no debugger.
+"""Read the CUDA driver's GPU core dumps, with no GPU and no debugger.
 
 elf, rows, core       the container, its tables' layouts, and the way from a lane up to its launch
 cubin, line_table     a module's functions, parameter layouts and source lines

@@ -1,4 +1,4 @@
-"""The memory that an instruction touches, and the address at which each lane touched it."""
+"""Decode an instruction's memory access, and compute each lane's address."""
 
 import re
 from contextlib import suppress
@@ -110,7 +110,7 @@ def _moment(flow: Flow, at: int, stop: int, *, together: bool) -> Moment | None:
 
 
 def _parts_lanes(instruction: Instruction) -> bool:
-    """Whether some lanes may have gone another way here, and exited before the dump."""
+    """Return whether the warp may have diverged here, and some lanes exited before the dump."""
     return instruction.opcode in ("EXIT", "BRA", "BRX", "CALL", "RET")
 
 

@@ -1,4 +1,4 @@
-"""A launch's arguments, from the bytes of its parameters and the types in the kernel's name."""
+"""Format a launch's arguments from its parameter bytes and the types in the kernel's name."""
 
 import struct
 

@@ -1,4 +1,4 @@
-"""The integer instructions with which compilers compute addresses. Any other instruction is Unknown."""
+"""Emulate the integer SASS instructions that compute addresses. Any other instruction is Unknown."""
 
 import struct
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A failed device assert. Its text, file and line are the arguments of a call, so they need no line information."""
+"""Recover a device assert's text, file and line. They are call arguments, so no line information is needed."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What can be said of a bad memory access: its kind, its address, its thread, and the argument behind it."""
+"""Describe a bad memory access: its kind, its address, its thread, and the argument that it came from."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A dump as a tree: lanes in warps, in blocks, of grids, whose code is in modules."""
+"""Read a core dump's hierarchy: devices, modules, grids, blocks, warps and lanes."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""One module's image, as the driver relocated it: its addresses are those at which the code ran."""
+"""Read a relocated cubin from a dump. Its addresses are those at which the code ran."""
 
 import struct
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""From a file to its diagnosis, or to the reason why it has none."""
+"""Diagnose a core dump file, or say why it cannot be read."""
 
 import mmap
 from os import PathLike

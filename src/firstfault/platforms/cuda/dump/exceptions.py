@@ -1,4 +1,4 @@
-"""The device's exception codes."""
+"""Map the GPU's exception codes to causes and to cuda-gdb's names."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The diagnosis of a dump that holds an exception."""
+"""Diagnose a core dump that holds a GPU exception."""
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def _in_warps(core: Core, rows: Indices, is_valid: IsValid | None) -> DumpDiagno
 
 
 def _after_exit(core: Core, sm: int, is_valid: IsValid | None) -> DumpDiagnosis:
-    """The warp had gone by the time that its fault was noticed, and only its multiprocessor remembers."""
+    """Diagnose a fault whose warp had already exited, from the error that its SM recorded."""
     device_row = int(core.device_of_sm[sm])
     device = core.device(device_row)
     pc = core.sms.value(sm, "error_pc") if core.sms.value(sm, "has_error_pc") else None

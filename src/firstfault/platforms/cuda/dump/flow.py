@@ -1,4 +1,4 @@
-"""The paths that a thread can take through one section of code. Where that is unclear, it may take any."""
+"""Build the control-flow graph of one section of SASS. A branch with an unknown target may go anywhere."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping

@@ -1,4 +1,4 @@
-"""The diagnosis of a dump that was asked for while kernels ran."""
+"""Diagnose a hang from a core dump taken while kernels were running."""
 
 from dataclasses import dataclass
 from math import prod

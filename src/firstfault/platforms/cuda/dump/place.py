@@ -1,4 +1,4 @@
-"""Where a kernel was, in its code and in its source: what the diagnoses of a fault and of a hang share."""
+"""Map a pc to its kernel, instruction and source line, for both faults and hangs."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Which of a kernel's parameters an address was computed from. It needs only the code, not the registers.
+"""Find which kernel parameter an address was computed from. This needs only the code, not the registers.
 
 The search follows the address's upper half backwards through copies and additions. An index is multiplied or shifted on
 its way into an address and a pointer never is, which tells the two apart.

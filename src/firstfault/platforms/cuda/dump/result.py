@@ -1,4 +1,4 @@
-"""What reading a dump gives."""
+"""The result and error types of reading a core dump."""
 
 from collections.abc import Callable
 from typing import Literal

@@ -1,4 +1,4 @@
-"""One function's machine code, as nvdisasm writes it."""
+"""Disassemble one function with nvdisasm, and parse its SASS."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Which of an instruction's source lines to show: the innermost one that the user wrote."""
+"""Choose an instruction's source line: the innermost inlined frame in the user's own code."""
 
 import linecache
 import re

@@ -1,4 +1,4 @@
-"""What a lane's registers held when it ran an instruction, though it has run on since.
+"""Recover a lane's registers as they were at an instruction, although the warp has run past it.
 
 A register that nothing can have written since then is read from the dump. Any other is computed again, if only one
 instruction can have defined it, from that instruction's own operands, in the same way.
@@ -24,7 +24,7 @@ _SIZES_AT = {0x160: 0, 0x210: 0, 0x380: 0x360}
 
 @dataclass(frozen=True)
 class Moment:
-    """Just before an instruction last ran."""
+    """The point just before an instruction last ran."""
 
     at: int
     since: frozenset[int]  # what may have run from then until the dump, that instruction included

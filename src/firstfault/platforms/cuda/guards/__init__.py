@@ -1,4 +1,4 @@
-"""Interprets what `run --guard` found on CUDA; native/recorder/cuda/checks/guard records it.
+"""Interpret what `run --guard` found on CUDA; native/recorder/cuda/checks/guard records it.
 
 zones        the recorder's reports, joined for each broken zone
 culprits     which launches can have broken one

@@ -1,4 +1,4 @@
-"""Which launches can have broken a zone. Zones are never repaired, so those that found it broken are innocent."""
+"""Find the launches that may have overwritten a guard. One that found it already overwritten is cleared."""
 
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from firstfault.runfolder.recording import RecordedLaunch
 
 
 def guilty_checks(zone: Zone) -> list[Damage]:
-    """The checks, each straight after a launch, that were their stream's first to find the zone broken."""
+    """Find each stream's first check, straight after a launch, that saw the guard overwritten."""
     streams: set[int] = set()
     guilty = []
     for damage in zone:

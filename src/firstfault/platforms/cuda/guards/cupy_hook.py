@@ -27,7 +27,7 @@ def _guarded_pool(cuda: Any, recorder: Any) -> Any:
     getpid = os.getpid  # a module's names may be gone when the last array is freed
 
     class Lease:
-        """Holds a block of the pool, which goes back only after the recorder has been told."""
+        """Holds a block of CuPy's pool, and releases it only after the recorder has been told."""
 
         __slots__ = ("block", "pid")
 

@@ -1,4 +1,4 @@
-"""Broken zones as one fault, with any others as warnings."""
+"""Report the first overwritten guard as the fault, and any others as warnings."""
 
 from collections.abc import Sequence
 
@@ -61,7 +61,7 @@ def _given_freed(process: Process, launch: RecordedLaunch) -> Note:
 
 
 def _rank_within_launch(zone: Zone) -> tuple[int, ...]:
-    """Of the zones that one launch broke, the one beside its own argument tells the story."""
+    """Rank the guards that one launch overwrote: the one beside its own argument comes first."""
     first = next(iter(guilty_checks(zone)), zone[0])
     return *first.moment, not first.is_argument, not first.touches_buffer, first.in_front
 
@@ -80,7 +80,7 @@ def _first_fault(zones: Sequence[Zone], history: History, counts: Totals) -> tup
 
 
 def _is_same_write(damage: Damage, other: Zone) -> bool:
-    """The same launch broke it, or it is another buffer's, just beyond damage that went on past its own zone."""
+    """Match a guard that the same launch overwrote, or a neighbour's that the same overrun ran into."""
     if guilty := guilty_checks(other):
         return damage.phase == Phase.AFTER and any(each.launch == damage.launch for each in guilty)
     distance = other[0].address + other[0].first - (damage.address + damage.last)

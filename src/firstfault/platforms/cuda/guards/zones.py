@@ -1,4 +1,4 @@
-"""The guards' reports. The rows mirror native/recorder/cuda/checks/guard/overruns.c."""
+"""Read the recorder's guard reports. The rows mirror native/recorder/cuda/checks/guard/overruns.c."""
 
 from collections import defaultdict
 from enum import IntEnum, IntFlag
@@ -37,7 +37,7 @@ class Totals(Struct):
 
 
 class Damage(AtSite, kw_only=True):
-    """What one check saw of one zone. Offsets count from the buffer's start."""
+    """The overwritten bytes that one check found in one guard zone. Offsets count from the buffer's start."""
 
     time: int
     launch: int
@@ -114,7 +114,7 @@ def totals(recording: Recording) -> Totals:
 
 
 def broken_zones(recording: Recording) -> list[Zone]:
-    """A long zone is checked, and reported, in pieces."""
+    """Join the reports of each overwritten guard zone. A long zone is checked and reported in pieces."""
     zones: dict[object, dict[object, Damage]] = defaultdict(dict)
     orders: dict[object, int] = {}
     for row in recording.rows("cuda-guard-breaks", Damage):

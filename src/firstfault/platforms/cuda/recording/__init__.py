@@ -1,4 +1,4 @@
-"""Interprets what native/recorder/cuda wrote.
+"""Interpret what native/recorder/cuda wrote.
 
 process, codes    one process's tables, and the driver's error codes
 kernel_faults     a dump joined to its launch; without a dump, the unfinished launches

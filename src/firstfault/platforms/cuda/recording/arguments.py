@@ -1,4 +1,4 @@
-"""The words of a launch's arguments that could be pointers."""
+"""Extract the 8-byte words of a launch's arguments that could be pointers."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ class Word(NamedTuple):
 
 
 def words(layout: Sequence[tuple[int, int]], parameters: bytes) -> Iterator[Word]:
-    """Every aligned word: a pointer in a structure has no other sign."""
+    """Yield every aligned word, since nothing else marks a pointer inside a structure."""
     for index, (start, size) in enumerate(layout):
         for offset in range(start + -start % 8, min(start + size, len(parameters)) - 7, 8):
             name = f"argument {index}" if size == 8 else f"the pointer at byte {offset - start} of argument {index}"

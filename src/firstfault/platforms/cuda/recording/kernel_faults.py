@@ -1,4 +1,4 @@
-"""A kernel that faulted or hung: its dump joined to its launch or, with no dump, the launches that are suspect."""
+"""Match a kernel fault's or hang's core dump to its launch. With no dump, list the unfinished launches."""
 
 from collections.abc import Sequence
 from pathlib import Path

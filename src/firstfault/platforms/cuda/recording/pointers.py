@@ -1,4 +1,4 @@
-"""What a launch's arguments pointed to when it ran, and what that says about a bad access."""
+"""Resolve a launch's pointer arguments to live, freed, null or host memory, to explain a bad access."""
 
 import re
 from bisect import bisect_right

@@ -139,7 +139,7 @@ class Process:
         return describe_arguments(self.symbol(launch), layout, launch.kept_arguments)
 
     def place(self, fault: Fault, run: KernelRun) -> None:
-        """Say in `fault` which launch it happened in."""
+        """Set `fault`'s launch fields."""
         symbol = self.symbol(run.node)
         fault.kernel = fault.kernel or (demangle(symbol) if symbol else None)
         fault.launched_from = run.node.site or run.launch.site

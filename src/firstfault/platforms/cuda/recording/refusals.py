@@ -1,4 +1,4 @@
-"""Launches that the driver would not take. Programs seldom check, and go on with a result that was never computed."""
+"""Report launches that the driver rejected. Programs seldom check, and go on with a result never computed."""
 
 import math
 from collections.abc import Iterator

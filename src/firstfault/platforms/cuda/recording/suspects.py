@@ -1,4 +1,4 @@
-"""Several launches that could each be the one."""
+"""Describe several launches when any of them could be the one that faulted."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def have_same_arguments(runs: Sequence[KernelRun]) -> bool:
 
 
 def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> None:
-    """Of several candidates, claim only what they all share."""
+    """Set only those launch fields that all the candidates share."""
     fault, first = event.fault, runs[0]
     had_arguments = bool(fault.launch and fault.launch.arguments)
     process.place(fault, first)

@@ -1,4 +1,4 @@
-"""One launch under compute-sanitizer: bounds, then races, then reads of bytes that nothing wrote."""
+"""Check one launch under compute-sanitizer: memcheck, then racecheck, then initcheck."""
 
 import linecache
 import re
@@ -146,7 +146,7 @@ class _Checker:
         return self._add(fault, is_near=is_near)
 
     def _add(self, fault: Fault, *, is_near: bool = True, evidence: Sequence[Note] = ()) -> None:
-        """A launch that was healthy in its program, and here goes far astray, may only lack some of its memory."""
+        """Add a report. A healthy launch that goes far out of bounds here may only lack some of its memory."""
         if self.capsule.fault or (is_near and not self.capsule.missing):
             self.findings.events.append(Event(fault=fault, evidence=list(evidence)))
         else:

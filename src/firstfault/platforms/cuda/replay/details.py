@@ -1,4 +1,4 @@
-"""What a CUDA capsule's manifest says beyond the common fields. script.py reads the same names."""
+"""The CUDA-specific fields of a capsule's manifest. script.py reads the same names."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Who last wrote each buffer of a capture, and which of its bytes nothing had written."""
+"""Find the last writer of each captured buffer, and its uninitialised bytes."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From the files of native/recorder/cuda/checks/capture/saving.c to a capsule."""
+"""Pack the files that native/recorder/cuda/checks/capture/saving.c wrote into a capsule."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Our own copy of the replay script, in a child process: a faulting kernel leaves its process no use of the GPU."""
+"""Run our own copy of the replay script in a child process, since a kernel fault ruins its CUDA context."""
 
 import math
 import re

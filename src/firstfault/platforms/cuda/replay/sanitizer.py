@@ -1,4 +1,4 @@
-"""Reads compute-sanitizer's reports. Each is a headline and its indented lines, all behind a row of equals signs."""
+"""Read compute-sanitizer's reports. Each is a headline and its indented lines, all behind a row of equals signs."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Clears many healthy launches at once, with one process for each of compute-sanitizer's tools.
+"""Screen many launches at once, with one process for each of compute-sanitizer's tools.
 
 It only ever clears. A launch that draws any report is left for a check of its own.
 """

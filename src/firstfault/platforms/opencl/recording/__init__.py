@@ -1,4 +1,4 @@
-"""Interprets what native/recorder/opencl wrote.
+"""Interpret what native/recorder/opencl wrote.
 
 process, arguments, codes   one process's tables, a launch's arguments, and OpenCL's error codes
 stops                       crashes, late errors and hangs

@@ -1,4 +1,4 @@
-"""Accesses outside a buffer that did not crash: broken guards, touched guard pages, and released buffers."""
+"""Report out-of-bounds accesses that did not crash (overwritten guards, guard pages) and uses after release."""
 
 import struct
 from collections.abc import Iterator

@@ -99,7 +99,7 @@ class Tables:
         )
 
     def place(self, fault: Fault, launch: RecordedLaunch) -> Fault:
-        """Say in `fault` which launch it happened in."""
+        """Set `fault`'s launch fields."""
         fault.kernel, fault.launched_from = self.name(launch.kernel), launch.site
         arguments = [given.described() for given in self.arguments(launch)]
         fault.launch = Launch(number=launch.number, of=self.recording.launch_count, arguments=arguments)

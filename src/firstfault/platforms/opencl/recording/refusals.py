@@ -1,4 +1,4 @@
-"""Launches that the driver would not take, or took beyond its limits. Programs seldom check, and go on."""
+"""Report launches that the driver rejected, or accepted beyond the device's limits. Programs seldom check."""
 
 import math
 from collections.abc import Iterator

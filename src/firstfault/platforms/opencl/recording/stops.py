@@ -1,4 +1,4 @@
-"""What ended a launch, or the process while launches were pending: a signal, a late error or a hang."""
+"""Report what ended a launch, or the process while launches were pending: a signal, a late error or a hang."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -60,7 +60,7 @@ def stops_of(tables: Tables) -> list[Stop]:
 
 
 def suspects(tables: Tables, stop: Stop) -> list[RecordedLaunch]:
-    """The launches that it can have been. More than one if the evidence doesn't single one out."""
+    """List the launches that may have caused it: several, if the evidence doesn't single one out."""
     listed = [(tables.launch(number), state) for number, state in zip(stop.launches, stop.states, strict=True)]
     known = [(row, state) for row, state in listed if row and stop.kernel in ("", tables.name(row.kernel))]
     if stop.kind == StopKind.LATE_ERROR:

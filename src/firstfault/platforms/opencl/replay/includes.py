@@ -1,4 +1,4 @@
-"""The headers that a program includes, which its capsule must hold."""
+"""Copy the headers that an OpenCL program includes into its capsule."""
 
 import re
 import shutil

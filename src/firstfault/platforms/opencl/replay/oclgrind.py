@@ -1,4 +1,4 @@
-"""Runs a capsule on Oclgrind, a simulated device that checks every access and is thousands of times slower."""
+"""Run a capsule on Oclgrind, a simulated device that checks every access and is thousands of times slower."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""Turns the files of native/recorder/opencl/checks/inspect/capture.c into a capsule."""
+"""Turn the files of native/recorder/opencl/checks/inspect/capture.c into a capsule."""
 
 import re
 import shutil

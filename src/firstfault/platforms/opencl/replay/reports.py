@@ -1,4 +1,4 @@
-"""Oclgrind's messages, as events."""
+"""Parse Oclgrind's messages into events."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Runs our own copy of a capsule's script in a child process."""
+"""Run our own copy of a capsule's script in a child process."""
 
 import filecmp
 import re

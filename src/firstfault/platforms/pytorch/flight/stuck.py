@@ -1,4 +1,4 @@
-"""Lays the ranks' collectives side by side, to find the one at which they parted and the rank that caused it."""
+"""Match collectives across ranks, to find the first mismatched or missing call and the rank responsible."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _MISMATCH = Step("Make every rank call the same collectives in the same order, w
 
 
 class Meeting(Struct):
-    """One collective of one group, as each rank recorded it."""
+    """One collective of one process group, with each rank's record of it."""
 
     group: str
     number: int

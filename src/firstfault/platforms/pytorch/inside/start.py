@@ -1,4 +1,4 @@
-"""Puts the checks that were asked for into a process that has just imported torch."""
+"""Install the requested checks in a process that has just imported torch."""
 
 import atexit
 import math

@@ -1,4 +1,4 @@
-"""Follows a value that came from another process back to the one that made it."""
+"""Follow a NaN or Inf that arrived through a collective back to the rank that made it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Seen:
 
 
 def route(harm: Seen, records: Sequence[Record]) -> list[Seen]:
-    """The legs of the value's way, from the process that made it to the one in which it did harm."""
+    """List the value's hops between ranks, from the one that made it to the one in which it did harm."""
     legs = [harm]
     for find in (_sending_rank, _loading_worker):
         if sender := find(legs[0], records):

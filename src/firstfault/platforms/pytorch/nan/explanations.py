@@ -1,4 +1,4 @@
-"""Why an operator gave a non-finite value, and the usual fix."""
+"""Explain why an operator produced NaN or Inf, and give the usual fix."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Picks, from all the non-finite values that all processes saw, the first that did harm."""
+"""Choose the first harmful NaN or Inf among all processes."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ def read(records: Sequence[Record], run: SavedRun) -> Findings:
 
 
 def _has_traced_twin(seen: Seen) -> bool:
-    """The cheap watch runs beside tracing, and sees the same losses and parameters."""
+    """Detect a monitor's report that tracing also made: both see the same losses and parameters."""
     sinks = (Sink.LOSS,) if seen.sighting.sink is Sink.LOSS else (Sink.PARAMETER, Sink.STATE)
     others = seen.record.sightings
     return any(other.origin and other.sink in sinks and other.step <= seen.sighting.step for other in others)

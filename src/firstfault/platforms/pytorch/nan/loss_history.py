@@ -1,4 +1,4 @@
-"""What the loss did before the fault: whether it was a sudden event or a slow divergence."""
+"""Classify the loss before the fault as a sudden event or a slow divergence."""
 
 import statistics
 from collections.abc import Sequence

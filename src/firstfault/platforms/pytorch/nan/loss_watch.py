@@ -1,4 +1,4 @@
-"""What the cheap watch saw, as an event: the step at which training went non-finite, but not where."""
+"""Report the step at which the loss or parameters went non-finite, when no operator was traced."""
 
 import shlex
 from collections.abc import Sequence

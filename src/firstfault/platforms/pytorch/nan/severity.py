@@ -1,4 +1,4 @@
-"""Whether a non-finite value did harm. The process only wrote down where it arrived, and what happened next."""
+"""Grade a NaN or Inf as a fault, a warning or harmless, by where it arrived and what happened next."""
 
 from enum import Enum, auto
 

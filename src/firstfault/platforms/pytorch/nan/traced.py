@@ -1,4 +1,4 @@
-"""A traced value that did harm, as an event: where it began, why, and the way that it took."""
+"""Report a traced NaN or Inf: the operator that made it, why, and its path."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

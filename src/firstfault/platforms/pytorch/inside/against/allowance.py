@@ -1,4 +1,4 @@
-"""How far rounding can take a result from the reference.
+"""Bound the rounding error that a result may have against the reference.
 
 A first allowance follows from the types. What it leaves is put to two dearer tests, and only what fails both is
 wrong: whether rounding the inputs moves the reference that far, and whether the CPU is as far off in the same type.

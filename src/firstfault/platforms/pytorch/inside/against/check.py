@@ -1,4 +1,4 @@
-"""Compares the calls that are sampled, and writes down the first that disagree."""
+"""Compare the sampled operator calls with the CPU, and record the first that disagree."""
 
 import threading
 import time

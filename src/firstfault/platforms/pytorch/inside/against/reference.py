@@ -1,4 +1,4 @@
-"""The CPU's result for a call, including those of operators that exist only on a GPU."""
+"""Compute an operator's reference result on the CPU, including for operators that exist only on a GPU."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Which calls are worth their time on the CPU."""
+"""Choose which operator calls to check on the CPU, within a time budget."""
 
 import time
 from collections.abc import Callable, Hashable

@@ -1,4 +1,4 @@
-"""Cuts a call that is too large for the host down to its last rows, which is where 32-bit offsets go wrong."""
+"""Cut a call that is too large for the host down to its last rows, which is where 32-bit offsets go wrong."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The folders and variables that the two sides agree on. Apart from `record`, which takes 10 ms to import."""
+"""The folder and variable names shared with the watcher. They are apart from `record`, which is slow to import."""
 
 FOLDER = "numerics"
 CAPSULES = "capsules"

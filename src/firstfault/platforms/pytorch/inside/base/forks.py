@@ -1,4 +1,4 @@
-"""Makes a fork safe: the child never frees or uses what our code held in the parent.
+"""Make a fork safe: the child never frees or uses what our code held in the parent.
 
 CUDA cannot be used in a forked child, and freeing a pinned tensor or an event there aborts it. A lock that another
 thread held at the fork is never released.

@@ -1,4 +1,4 @@
-"""Whose code a frame is."""
+"""Classify stack frames as the user's, a library's or ours, and find the user's line."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Keeps the process's record on disk. It is replaced whole, so that a crash leaves the last complete one."""
+"""Save the process's record to disk atomically, so that a crash leaves the last complete one."""
 
 import contextlib
 import json

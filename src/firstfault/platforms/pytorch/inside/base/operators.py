@@ -1,4 +1,4 @@
-"""What each operator does with its operands, from its schema and from tables of names."""
+"""Classify each operator's operands, from its schema and from tables of operator names."""
 
 from enum import Enum, auto
 from types import SimpleNamespace

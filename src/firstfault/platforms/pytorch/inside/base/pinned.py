@@ -1,4 +1,4 @@
-"""Reuses pinned tensors and CUDA events, and never frees one.
+"""Reuse pinned tensors and CUDA events, and never free one.
 
 Freeing them calls CUDA from a destructor, which aborts or warns in a forked child and after a device fault.
 """

@@ -1,4 +1,4 @@
-"""Brings small results from a GPU to the host, in order, without ever waiting for it.
+"""Copy small results from a GPU to the host, in order, without synchronising.
 
 A result is copied into pinned memory that holds a sentinel, and has arrived once the sentinel is gone. Looking needs
 no CUDA call, so it is safe during a graph capture and after a device fault.

@@ -14,7 +14,7 @@ class ValueKind(str, Enum):
 
 
 class How(str, Enum):
-    """How a non-finite value came to be."""
+    """How a NaN or Inf was produced."""
 
     OVERFLOW = "overflow"  # the result is too large for its type
     UNDEFINED = "undefined"  # there is no result: log(0), 0/0, inf - inf
@@ -112,7 +112,7 @@ class Hop:
 
 @dataclass
 class Sighting:
-    """A non-finite value at a sink, with its repeats. Without tracing it has no origin."""
+    """A NaN or Inf seen at a sink, with its repeats. Without tracing it has no origin."""
 
     sink: Sink
     kind: ValueKind

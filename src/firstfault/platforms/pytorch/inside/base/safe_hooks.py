@@ -1,4 +1,4 @@
-"""Keeps our code and the program out of each other's way."""
+"""Catch our hooks' exceptions, and hide the hooks from autograd and torch.compile."""
 
 import contextlib
 import functools
@@ -24,14 +24,14 @@ _DEVICE_FAULT = re.compile(
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Our own tensor work, hidden from autograd, autocast and every mode."""
+    """Hide our own tensor work from autograd, autocast and every dispatch mode."""
     native: Any = torch._C
     with native._DisableTorchDispatch(), native.DisableTorchFunction(), native._DisableAutocast(), torch.no_grad():
         yield
 
 
 def safe_hook(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable[..., Any]:
-    """The hook, made unable to raise and invisible to torch.compile. If it fails, `what` went unwatched."""
+    """Wrap a hook so that it never raises and torch.compile skips it. If it fails, `what` is noted as unwatched."""
 
     def own_work(*args: Any) -> Any:
         if _is_compiling() or journal.device_failed:

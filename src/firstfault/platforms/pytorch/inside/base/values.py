@@ -1,4 +1,4 @@
-"""Looks at the values in tensors."""
+"""Find and summarise the NaN and Inf values in tensors."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ def has_memory(tensor: Tensor) -> bool:
 
 
 def stored(tensor: Tensor) -> Tensor | None:
-    """The ordinary tensor that holds this one's values on this rank, if there is one."""
+    """Unwrap a tensor subclass to the plain tensor that holds its values on this rank, if there is one."""
     if has_memory(tensor):
         return tensor
     if tensor.layout is torch.sparse_coo and type(tensor) is Tensor:

@@ -1,4 +1,4 @@
-"""Where an operator is called from: line, module, phase and step. In backward, the forward line of the node."""
+"""Find an operator's call site: line, module, phase and step. In backward, the line is the forward call's."""
 
 import itertools
 import sys

@@ -1,4 +1,4 @@
-"""Keeps a copy of an operator's inputs, and saves it with a script that needs only torch."""
+"""Copy an operator's inputs, and save them with a replay script that needs only torch."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""What a hand-written kernel did to its arguments. Nothing says which it writes, so copies from before it tell.
+"""Detect which arguments a Triton or CuPy kernel wrote, by comparing them with copies from before the launch.
 
 This works on PyTorch's tensors and on CuPy's arrays alike, and imports neither.
 """

@@ -1,4 +1,4 @@
-"""The dispatch mode that shows every operator, in every thread, to the checks that are on."""
+"""The TorchDispatchMode that passes every operator, in every thread, to the enabled checks."""
 
 import contextlib
 import functools
@@ -42,7 +42,7 @@ class Check:
         """A DataLoader has made a batch."""
 
     def settle(self) -> None:
-        """Finish all that is pending, and let go of the program's tensors."""
+        """Finish all pending checks, and release the program's tensors."""
 
 
 class Tracing(TorchDispatchMode):

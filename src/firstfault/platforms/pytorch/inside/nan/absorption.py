@@ -1,4 +1,4 @@
-"""What it means when a non-finite value goes into an operator and does not come out."""
+"""Decide whether an operator that turns NaN or Inf into a finite value is harmless or hides an error."""
 
 import dataclasses
 from enum import Enum, auto

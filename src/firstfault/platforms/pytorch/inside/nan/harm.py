@@ -1,4 +1,4 @@
-"""The places where a traced value can do harm, and which of the values found there are worth a sighting."""
+"""Watch the sinks that a NaN or Inf can reach (loss, parameters, reads), and choose which arrivals to record."""
 
 import re
 import sys
@@ -197,7 +197,7 @@ class Harm(Listener):
 
 
 def _spoils(sink: Sink, trace: Trace) -> bool:
-    """Models keep log(0) tables, unwritten caches and data with gaps, all on purpose."""
+    """Decide whether the value harms the model, which may keep log(0) tables, unwritten caches or gaps on purpose."""
     origin = trace.source.origin
     if sink is Sink.BUFFER:
         grew = origin.how is How.OVERFLOW and trace.kind is ValueKind.PLUS

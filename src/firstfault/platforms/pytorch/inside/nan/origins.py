@@ -1,4 +1,4 @@
-"""Describes the operator at which a non-finite value began, while its operands are still at hand."""
+"""Describe the operator that made a NaN or Inf, while its operands are still available."""
 
 import math
 
@@ -15,7 +15,7 @@ from .traces import Source
 
 
 def made(call: Call, site: Site, output: Tensor, kind: ValueKind, bad: Tensor, how: How | None = None) -> Source:
-    """The operator made the elements `bad` of its output."""
+    """Describe an origin at which the operator produced the elements `bad` of its output."""
     index = first_index(bad)
     operands = list(describe_operands(call, output, index))
     origin = Origin(site, kind, how or _how(call, kind, operands), str(output.device), index=index, operands=operands)
@@ -26,7 +26,7 @@ def made(call: Call, site: Site, output: Tensor, kind: ValueKind, bad: Tensor, h
 
 
 def found(site: Site, tensor: Tensor, kind: ValueKind, how: How) -> Source:
-    """No operator that we saw computed it."""
+    """Describe the origin of a value that no traced operator computed."""
     result = None if how is How.LITERAL else summarise("result", tensor)
     return Source(Origin(site, kind, how, str(tensor.device), result))
 

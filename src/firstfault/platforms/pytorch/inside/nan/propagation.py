@@ -1,4 +1,4 @@
-"""Follows non-finite values from operator to operator. Nothing is judged here: most of them are harmless."""
+"""Propagate NaN and Inf traces from an operator's inputs to its outputs. Most are harmless, so none is judged."""
 
 import dataclasses
 import math
@@ -22,7 +22,7 @@ _LARGEST_WRITTEN_OUT = 16  # elements of a torch.tensor([...]) that is taken for
 
 
 class Propagation:
-    """What one call does with the non-finite values that go into it, and those that it makes."""
+    """How one operator call passes on, or creates, NaN and Inf values."""
 
     def __init__(self, call: Call, site: Site, ledger: Ledger, suspects: set[int]) -> None:
         self.call, self.site = call, site

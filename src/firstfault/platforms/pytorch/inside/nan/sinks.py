@@ -1,4 +1,4 @@
-"""Writes down the non-finite values that arrive somewhere that matters."""
+"""Record a NaN or Inf that reached a sink, such as the loss, and save its origin's inputs as a capsule."""
 
 import contextlib
 import time

@@ -1,4 +1,4 @@
-"""All that is known about what the program's storages hold."""
+"""Track which tensor storages are known to be finite, and the traces of those that are not."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from .traces import ByStorage, Trace, likeliest
 
 @dataclass(frozen=True, eq=False)
 class Inflow:
-    """Non-finite values of one trace in one operand."""
+    """The NaN or Inf values of one trace in one input operand."""
 
     trace: Trace
     tensor: Tensor

@@ -1,4 +1,4 @@
-"""`--numerics`: takes each operator's call through the window, and its non-finite values through the ledger."""
+"""`--numerics`: check each operator's outputs for NaN and Inf, and trace those found."""
 
 import dataclasses
 import threading

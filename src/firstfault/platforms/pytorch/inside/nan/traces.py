@@ -1,4 +1,4 @@
-"""Which storages hold non-finite values, where each value came from, and the way that it took."""
+"""The origin and path of each NaN or Inf, by the storage that holds it."""
 
 import dataclasses
 import itertools
@@ -55,7 +55,7 @@ class Trace:
     where: Tensor | None = None
 
     def blame(self) -> tuple[bool, int, int]:
-        """Sorts the likelier culprit first."""
+        """Return a sort key that puts the likelier origin first."""
         return self.kind is ValueKind.FINITE, _BLAME.get(self.source.origin.how, 5), self.source.serial
 
     def through(self, site: Site, kind: ValueKind, mixes: bool) -> "Trace":

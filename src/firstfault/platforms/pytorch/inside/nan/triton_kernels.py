@@ -1,4 +1,4 @@
-"""Shows each launch of a Triton kernel to the tracer, as if it were an operator."""
+"""Hook Triton's launches, and pass each to the tracer as if it were an operator."""
 
 import functools
 import sys

@@ -1,4 +1,4 @@
-"""Finds the calls whose results are not finite, without making the host wait for a GPU after each one.
+"""Check operators' outputs for NaN and Inf in batches, without synchronising with the GPU after each.
 
 GPU calls queue up with their tensors. A whole batch is checked in a few launches, and its answer is read one batch
 later. The tensors are then still as the operator saw them, because the queue is settled before anything overwrites one.

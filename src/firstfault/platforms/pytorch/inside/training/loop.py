@@ -1,4 +1,4 @@
-"""Follows a training loop from outside: its losses, its optimizer steps, and which step it is in."""
+"""Hook backward(), the optimizer and GradScaler, to follow a training loop's losses and steps."""
 
 import sys
 import threading
@@ -20,7 +20,7 @@ _SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler"
 
 
 class Listener:
-    """Told what the loop does. Its tensor work is hidden from the program."""
+    """Callbacks for the training loop's events. Their tensor work is hidden from the program."""
 
     def loss(self, loss: Tensor) -> None:
         """A backward pass is about to start from this one value, as it was before any scaling."""

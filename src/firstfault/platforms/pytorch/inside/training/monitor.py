@@ -1,4 +1,4 @@
-"""The cheap watch that is always on: the loss, the parameters and GradScaler's scale."""
+"""Monitor the loss, the parameters and GradScaler's scale. This is cheap, and always on."""
 
 import math
 import threading
@@ -134,7 +134,7 @@ class Monitor(Listener):
                 self._journal.unwatched("the last steps, which the device had not finished when the program ended")
 
     def catch_up(self) -> None:
-        """Take in what has arrived."""
+        """Handle the readbacks that have arrived."""
         with self._lock:
             self._readback.deliver()
 
