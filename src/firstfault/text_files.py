@@ -1,4 +1,4 @@
-"""Opens users' files: decompresses them, and decodes them as their byte-order mark says."""
+"""Open users' files: decompress them, and decode them as their byte-order mark says."""
 
 import io
 from collections.abc import Callable

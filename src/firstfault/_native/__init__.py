@@ -1,4 +1,4 @@
-"""Where the build puts the compiled libraries."""
+"""Locate the compiled libraries, which the build puts here."""
 
 import sys
 from pathlib import Path

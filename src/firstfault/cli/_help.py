@@ -1,4 +1,4 @@
-"""The parts of `--help` that every command lays out alike."""
+"""Lay out `--help` alike for every command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The options that choose the reports. A bad file is refused before the work, which may take hours."""
+"""Define the report options. A bad output file is refused before the work, which may take hours."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What all commands share: the way from a verdict to the user."""
+"""Print a verdict, write its reports, and exit with its status."""
 
 import sys
 from pathlib import Path

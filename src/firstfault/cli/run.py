@@ -82,7 +82,7 @@ def run(
 
 
 def _warn_of_dispatcher(command: list[str]) -> None:
-    """Before the job has spent its hours, and not only in the verdict."""
+    """Warn of a remote launcher before the job has spent its hours, and not only in the verdict."""
     from firstfault.recorded.remote_launchers import dispatcher_of, right_form
 
     if name := dispatcher_of(command):

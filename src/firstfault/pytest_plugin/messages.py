@@ -1,4 +1,4 @@
-"""What the supervisor and the watched process tell each other."""
+"""The messages between the supervisor and the watched pytest process."""
 
 from typing import Any, NamedTuple
 

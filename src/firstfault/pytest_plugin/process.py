@@ -1,4 +1,4 @@
-"""The watched process in which the tests run, until a fault ruins it."""
+"""Start the watched process in which the tests run, and read its run folder."""
 
 import os
 import sys

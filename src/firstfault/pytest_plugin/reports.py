@@ -1,4 +1,4 @@
-"""One test's reports, as they arrive from the watched process, and what firstfault adds to them."""
+"""Collect a test's reports from the watched process, and attach the verdict."""
 
 import io
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Hands each test to a watched process and reports it here, so that a fault costs no report, and no other test."""
+"""Run each test in a watched process, which is restarted after a fault so that later tests are unaffected."""
 
 import re
 import sys
@@ -150,6 +150,6 @@ class Supervisor:
 
 
 def _ruins(event: Event, run: SavedRun) -> bool:
-    """Whether it is a kernel's fault in the tests' own process, and not in one that a test started."""
+    """Return whether a kernel faulted in the tests' own process, and not in one that a test started."""
     in_a_kernel = event.role is Role.FAULT and event.witness is Witness.RECORDER and event.fault.cause not in _REFUSALS
     return in_a_kernel and event.fault.pid in (run.pid, None)

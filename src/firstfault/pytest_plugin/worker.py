@@ -1,4 +1,4 @@
-"""In the watched process: an ordinary pytest session that runs the tests it is given, and reports to its supervisor."""
+"""Run the tests inside the watched process, and send their reports to the supervisor."""
 
 import os
 import threading

@@ -1,1 +1,1 @@
-"""Findings from a run folder that hold for any vendor."""
+"""Vendor-neutral findings from a run folder."""

@@ -1,4 +1,4 @@
-"""Sorts the runs in a job's folder into attempts, and says who is missing from one."""
+"""Group the runs in a job's folder into attempts, and find missing hosts or tasks."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

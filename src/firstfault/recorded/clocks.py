@@ -1,4 +1,4 @@
-"""Puts the hosts of one attempt on one clock, and says how far that can be trusted."""
+"""Correct the clock skew between an attempt's hosts, and estimate the uncertainty."""
 
 import statistics
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the way in which a process ended says about a fault."""
+"""Turn exit statuses and fatal signals into events."""
 
 import time
 
@@ -69,7 +69,7 @@ def death_by_signal(who: str, number: int, *, pid: int | None, time: float | Non
 
 
 def cut_short(run: SavedRun) -> bool:
-    """Whether the program's status is the user's own doing, and so no sign of a fault."""
+    """Return whether the user ended the program, as with Ctrl-C, so that its status is no sign of a fault."""
     return _interrupted(run) or _lost_its_reader(run) or run.timed_out_after is not None
 
 
@@ -106,7 +106,7 @@ def crashes_of_device_users(tree: Tree, known: list[Event]) -> list[Event]:
 
 
 def _tell_each_crash_once(events: list[Event]) -> None:
-    """The kernel's line and the process's status are one crash, and neither follows from the other."""
+    """Merge the kernel log's line and the exit status of one crash. Neither follows from the other."""
     crashes = [event for event in events if event.fault.cause is Cause.HOST_CRASH and event.fault.pid]
     logged = {e.fault.pid: e.fault for e in crashes if e.witness is Witness.SYSTEM_LOG and Tag.DEATH not in e.tags}
     for death in crashes:

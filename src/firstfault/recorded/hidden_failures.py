@@ -1,4 +1,4 @@
-"""Finds a failure whose status a shell hid, as behind `| tee` or before a script's last `echo`.
+"""Find a failure whose status a shell hid, as behind `| tee` or before a script's last `echo`.
 
 Healthy scripts have failing commands too, so probes, retried commands, small tools such as `grep`, and processes that
 the job itself ended do not count. Nor does one whose parent is no shell: a launcher or a test looks at the status.

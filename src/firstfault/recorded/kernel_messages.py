@@ -10,7 +10,7 @@ _ONE_PROCESS = (Cause.HOST_CRASH, Cause.HOST_OUT_OF_MEMORY, Cause.KILLED)
 
 
 def concerning(run: SavedRun, events: list[Event], tree: Tree, own: Findings) -> Findings:
-    """Other jobs share the machine, and what the kernel says of them is not this job's fault.
+    """Keep the kernel log's lines about this job, and drop those about other jobs on the machine.
 
     `own` is what the job's recordings and output show.
     """

@@ -1,4 +1,4 @@
-"""What held a device's memory when an allocation failed, and whether it grew as a leak does."""
+"""Summarise the live device allocations at an out-of-memory error, and detect leak-like growth."""
 
 from collections import defaultdict
 from collections.abc import Sequence

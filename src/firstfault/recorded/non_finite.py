@@ -1,4 +1,4 @@
-"""A kernel that turned finite inputs into NaN or Inf. The row mirrors native/recorder/record/non_finite.h."""
+"""Report a kernel that made NaN or Inf from finite inputs. The row mirrors native/recorder/record/non_finite.h."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Reads the arguments with which a Python interpreter was started, as the recorder saved them."""
+"""Read the arguments with which a Python interpreter was started, as the recorder saved them."""
 
 import getopt
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Programs that hand the work to a daemon, another machine or another user, where the recorder cannot follow."""
+"""Detect launchers such as srun, ssh and docker, which start the program where the recorder cannot follow."""
 
 from collections.abc import Sequence
 from pathlib import PurePosixPath

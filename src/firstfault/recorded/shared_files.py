@@ -1,4 +1,4 @@
-"""Warns when two ranks overwrite the same file."""
+"""Warn when two ranks overwrite the same file."""
 
 import re
 from collections import defaultdict

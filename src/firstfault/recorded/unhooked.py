@@ -1,4 +1,4 @@
-"""Says where the hooks did not load, so that a program nobody watched is never called clean."""
+"""Report processes that the recorder did not load into, so that an unwatched program is never called clean."""
 
 import re
 from enum import IntEnum
@@ -89,7 +89,7 @@ def unwatched_programs(run: SavedRun, tree: Tree) -> Findings:
 
 
 def own_up_to_loader_errors(findings: Findings) -> None:
-    """Turn a loader's complaint about the recorder from the program's fault into a gap of ours."""
+    """Report a dynamic loader's error about the recorder as unwatched, and not as the program's fault."""
     for event in list(findings.events):
         if event.fault.log and _LOADER_COMPLAINT.search(line := event.fault.log.text or ""):
             findings.events.remove(event)

@@ -1,1 +1,1 @@
-"""A verdict for a terminal, a script, an issue or a browser. Reads only the model."""
+"""Render a verdict as terminal text, JSON, Markdown or HTML. This package reads only the model."""

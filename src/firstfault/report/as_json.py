@@ -1,4 +1,4 @@
-"""The verdict for scripts."""
+"""Render a verdict as JSON."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Many jobs' verdicts for people, for scripts and for spreadsheets."""
+"""Render many jobs' verdicts as text, JSON lines or CSV."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""The verdict to paste into an issue."""
+"""Render a verdict as Markdown, to paste into an issue."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Each step and the current estimate, for a person who is waiting."""
+"""Show the progress of `diagnose` on the terminal."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""What every report says under its headline, in order. The reports only lay it out."""
+"""Build the labelled rows under a verdict's headline, which every report format shares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The verdict for people: one screen, headline first."""
+"""Render a verdict for the terminal: one screen, headline first."""
 
 import textwrap
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Keeps text from logs and programs as text."""
+"""Escape control characters in untrusted text, and limit its length."""
 
 import re
 
@@ -13,7 +13,7 @@ def encodable(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """One line that a terminal shows and never obeys."""
+    """Escape control characters, so that a terminal shows the line and never interprets it."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], encodable(text).expandtabs(4))
 
 

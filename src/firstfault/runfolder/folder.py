@@ -1,4 +1,4 @@
-"""The run folder: all that a verdict is made from, private to the user and readable on any machine.
+"""Create and open the run folder, which holds all the evidence for a verdict and is readable on any machine.
 
     run.json       the manifest, written before the start, now and then, and at the end
     output.log     the program's output, bounded, and in output.times when it arrived (`transcript`)

@@ -1,4 +1,4 @@
-"""What the kernel logged while the program ran, and which of that concerns this job."""
+"""Save and read the kernel log (/dev/kmsg) lines that appeared while the program ran."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Whether a launcher started us as one of a job's several tasks, and what it says about the others."""
+"""Detect Slurm, MPI, torchrun or Kubernetes from the environment, and this task's place in the job."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the recorder saw of the process tree. The format is in native/recorder/process/journal.c."""
+"""Read the recorder's journal of process starts and exits. The format is in native/recorder/process/journal.c."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What the recorder wrote for each process. The rows mirror native/recorder/record/records.h; times are nanoseconds."""
+"""Read the recorder's tables for each process. Rows mirror native/recorder/record/records.h; times are in ns."""
 
 import os
 from collections.abc import Callable
@@ -195,14 +195,14 @@ class Recording:
         return any(launch.number <= self._finished.get((launch.device, on), 0) for on in (launch.stream, EVERY_STREAM))
 
     def stamp(self, fault: Fault) -> Fault:
-        """Say which process the fault happened in."""
+        """Set `fault`'s process fields."""
         fault.pid = self.identity.pid
         if self.identity.rank >= 0:
             fault.rank, fault.host = self.identity.rank, self.identity.host
         return fault
 
     def unwatched(self) -> list[str]:
-        """What the recorder said it could not watch, and what it had no room for."""
+        """List what the recorder could not watch, and what its tables had no room for."""
         gaps = [row.what for row in self.rows("unwatched", _Unwatched) if row.what]
         return gaps + [f"some {name}, for lack of room" for name, table in self._tables.items() if table.dropped]
 

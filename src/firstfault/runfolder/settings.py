@@ -1,4 +1,4 @@
-"""What a run was asked to check, and what the platforms set up for it."""
+"""The checks that a run was asked for, and the environment that the platforms set up for them."""
 
 from pathlib import Path
 

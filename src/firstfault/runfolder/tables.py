@@ -1,4 +1,4 @@
-"""Reads the recorder's table files, which native/recorder/base/table.h describes."""
+"""Read the recorder's table files, which native/recorder/base/table.h describes."""
 
 import os
 import re

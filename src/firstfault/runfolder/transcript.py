@@ -1,4 +1,4 @@
-"""The program's output as evidence: bounded in size, with the time at which each line arrived.
+"""Save the program's output, bounded in size, with the arrival time of each line.
 
 Output fills `output.log`, then numbered pieces. A piece that falls out of the tail is deleted, unless it is the first
 to show some kind of trouble. At the end the remaining pieces are joined onto `output.log`.

@@ -1,4 +1,4 @@
-"""Notices cheaply when a run folder may show a new fault, which only a full reading can confirm."""
+"""Detect cheaply when a run folder has changed in a way that may mean a new fault."""
 
 import os
 from collections.abc import Hashable, Iterator
@@ -19,7 +19,7 @@ class ChangeDetector:
         self._seen: set[Hashable] = set()
 
     def has_changed(self) -> bool:
-        """Since the last time that this said so."""
+        """Return whether the folder has changed since this last returned True."""
         before, self._read = self._read, set(_signs(self._folder))
         return before != self._read
 

@@ -1,4 +1,4 @@
-"""The environment that takes the recorder and the Python hooks into every process of the tree."""
+"""Build the environment (LD_PRELOAD, PYTHONPATH) that loads the recorder and Python hooks into every process."""
 
 import json
 import os

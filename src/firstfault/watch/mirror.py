@@ -1,4 +1,4 @@
-"""Copies a run that is recorded on local disk into its own folder below the job's shared one."""
+"""Copy a run from local disk to its own folder on the job's shared file system."""
 
 import itertools
 import os

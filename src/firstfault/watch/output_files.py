@@ -1,4 +1,4 @@
-"""Lets the program write straight to a file that its output was redirected to, and reads that back for the transcript.
+"""Let the program write straight to a file that its output was redirected to, and read that back.
 
 It then gets the file's own errors (a full disk, a quota, a size limit), and can seek, truncate and sync as it likes.
 """

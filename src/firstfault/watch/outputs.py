@@ -1,4 +1,4 @@
-"""Chooses what the program gets as its standard output and error, and records what became of them."""
+"""Set up the program's standard output and error (pipe, pseudo-terminal or file), and record write failures."""
 
 import fcntl
 import os
@@ -60,7 +60,7 @@ class Outputs:
         return any(resized)
 
     def wait(self) -> None:
-        """Carry the last of the output of a program that has ended."""
+        """Forward the remaining output of a program that has ended."""
         for channel in self._channels:
             channel.program_ended()
         try:

@@ -1,4 +1,4 @@
-"""Lets the command line's own process pass for the program: the same environment in, and the same ending out."""
+"""Give the child our original environment, and exit with its status or signal."""
 
 import os
 import signal

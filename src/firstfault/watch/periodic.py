@@ -1,4 +1,4 @@
-"""What the watcher does while the program runs, so that the folder is of use at any moment and stays small."""
+"""Run periodic tasks while the program runs: heartbeat, shared copy, size cap and live fault check."""
 
 import threading
 import time

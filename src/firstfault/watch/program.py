@@ -1,4 +1,4 @@
-"""Starts the program and stays with it to its end, changing as little as possible about how it runs."""
+"""Start the program and wait for it, forwarding its signals and output."""
 
 import errno
 import os

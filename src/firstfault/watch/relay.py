@@ -1,4 +1,4 @@
-"""Carries the program's output to where it would have gone, and copies it to the transcript."""
+"""Forward the program's output to its real destination, and copy it to the transcript."""
 
 import errno
 import os
@@ -98,7 +98,7 @@ class Channel:
         return True
 
     def _carry_some(self) -> int:
-        """Returns how many bytes it carried; none when the channel has ended."""
+        """Forward some output, and return how many bytes: none once the channel has ended."""
         try:
             data = os.read(self._ours, _READ_BYTES)
         except OSError:  # how a pseudo-terminal ends

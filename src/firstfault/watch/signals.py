@@ -1,4 +1,4 @@
-"""Gives the program each signal that was meant for it, exactly once.
+"""Forward signals to the program, so that it gets each exactly once.
 
 The program shares our process group. A signal to the group (Ctrl-C, `timeout`, a scheduler) has reached it already, and
 one to our process alone has not. The two look the same to us, so a bystander in the group tells them apart.
@@ -44,7 +44,7 @@ def signal_number(name: str) -> int:
 
 
 class Bystander:
-    """A shell that prints the number of each signal it gets, answers each line with a dot, and ends with its input."""
+    """A helper shell in our process group that reports each signal it gets, to detect group-wide signals."""
 
     def __init__(self, numbers: frozenset[int], prepare: Callable[[], None] | None = None) -> None:
         traps = "".join(f"trap 'echo {number:d}; hit=1' {number:d}; " for number in numbers)

@@ -1,4 +1,4 @@
-"""Keeps a run folder under its cap, however many processes come and go. Each one's own tables are bounded already."""
+"""Keep a run folder under its size cap, by deleting the files of ended processes."""
 
 import os
 import shutil

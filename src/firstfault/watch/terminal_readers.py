@@ -1,4 +1,4 @@
-"""Tells whether a process that we started is waiting for input from a given terminal."""
+"""Tell whether a process that we started is waiting for input from a given terminal."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Threads that leave signals to the main one, where Python handles them."""
+"""Start background threads with signals blocked, since Python handles them in the main thread."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""The verdict as one self-contained web page, with no script and no request.
+"""Render a verdict as one self-contained HTML page, with no script and no request.
 
 page.html, style.css    the layout
 canvas                  what the drawings share

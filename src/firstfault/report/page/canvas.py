@@ -1,4 +1,4 @@
-"""A drawing in SVG. Its colours are classes of style.css, so that it follows the light or dark theme."""
+"""Draw in SVG. Colours are classes of style.css, so that a drawing follows the light or dark theme."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Where the wrong values lie."""
+"""Draw a heat map of the wrong values."""
 
 from bisect import bisect_left
 from itertools import groupby

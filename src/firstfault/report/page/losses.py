@@ -1,4 +1,4 @@
-"""The loss, step by step, up to the fault."""
+"""Plot the loss at each step up to the fault."""
 
 import math
 

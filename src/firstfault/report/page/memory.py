@@ -1,4 +1,4 @@
-"""The buffer, and the bad access beside or inside it."""
+"""Draw a buffer and the bad access beside or inside it."""
 
 from firstfault.model.fault import Buffer
 from firstfault.model.wording import counted, rounded_size

@@ -1,4 +1,4 @@
-"""A lane for each rank or group of ranks, with the first fault and what followed."""
+"""Draw the timeline: a lane for each rank or group of ranks, with the first fault and what followed."""
 
 from firstfault.model.timeline import Mark, Timeline
 from firstfault.model.wording import counted

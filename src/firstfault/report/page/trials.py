@@ -1,4 +1,4 @@
-"""The trials: a table of the settings that were tried, and the failure rate against each parameter."""
+"""Draw the trial matrix, and plot the failure rate against each parameter."""
 
 from dataclasses import dataclass
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Lets a hook wait for a library to be imported. It runs in the user's interpreter, before the other hooks."""
+"""Call a hook once a library is imported. This runs in the user's interpreter, before the other hooks."""
 
 from __future__ import annotations
 

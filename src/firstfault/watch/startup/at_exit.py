@@ -1,4 +1,4 @@
-"""Records the unhandled exception that ends a Python process, whose traceback a script may send anywhere.
+"""Record the unhandled exception that ends a Python process, whose traceback a script may send anywhere.
 
 It runs in the user's interpreter. The entry's format is that of native/recorder/process/journal.c.
 """

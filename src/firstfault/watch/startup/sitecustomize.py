@@ -41,7 +41,7 @@ def _run_hooks():  # type: () -> None
 
 
 def _give_way():  # type: () -> None
-    """Import the sitecustomize that this one hides. If there is none, `site` expects the ImportError."""
+    """Import the user's sitecustomize, which this one shadows. If there is none, `site` expects the ImportError."""
     ours = sys.modules.pop("sitecustomize")  # noqa: F841  Python 2 empties a module that nothing refers to.
     __import__("sitecustomize")
 

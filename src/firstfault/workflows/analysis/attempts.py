@@ -1,4 +1,4 @@
-"""A saved run, or a job's folder of them, to a verdict: which attempt it is about, and what the others came to."""
+"""Judge a saved run or a job's folder of runs: choose the attempt to report, and summarise the others."""
 
 import os
 import shlex

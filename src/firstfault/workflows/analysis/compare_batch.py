@@ -1,4 +1,4 @@
-"""`compare --each`: replicas of each work unit against each other, and the odd ones joined to their logs."""
+"""`compare --each`: compare each work unit's replicas, and explain the logs of those that disagree."""
 
 import os
 import re

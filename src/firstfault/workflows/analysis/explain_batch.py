@@ -1,4 +1,4 @@
-"""`explain --each`: a verdict on every entry of a folder, and what they show together."""
+"""`explain --each`: explain every entry of a folder as its own job, and summarise them."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""One job's files to a verdict: saved runs, logs for the scanner, and the files that a platform claims."""
+"""Explain one job's files: saved runs, logs, and dumps or other files that a platform reads."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -29,7 +29,7 @@ _MOST_LISTED = 8
 
 
 class Examiner:
-    """Keeps what is loaded for one job for the next."""
+    """Explains one job after another, reusing the loaded signatures and readers."""
 
     def __init__(self) -> None:
         self._gaps: list[str] = []  # platforms that failed while the current job was gathered

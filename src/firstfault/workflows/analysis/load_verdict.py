@@ -1,4 +1,4 @@
-"""A verdict that `--json` or `diagnose` saved, read back so that it can be shown again in any form."""
+"""Load a verdict that `--json` or `diagnose` saved, to show it again in any format."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Logs to findings, with every platform's signatures and corrections."""
+"""Scan logs with every platform's signatures and refiners."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""The runs of one attempt, a host or a task each, to one verdict."""
+"""Merge the runs of one attempt, one for each host or task, into one verdict."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""What to run next, as an exact command with its cost: `diagnose` if the fault comes soon, or else a narrower watch."""
+"""Suggest the next command, with its cost: `diagnose` if the fault comes soon, or else a targeted `run`."""
 
 import shlex
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""How `compare` reads result files, with the readers of every platform."""
+"""Set up `compare`'s file readers, with those of every platform."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A run folder to a verdict, the same for `run` and for `explain`."""
+"""Judge a run folder. `run` and `explain` share this."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial

@@ -1,4 +1,4 @@
-"""What the devices and the kernel's log say of the hardware, cheaply enough to ask before and after trials."""
+"""Read the devices' health counters and the kernel log, cheaply enough to do before and after trials."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""Tells of a fault while the program goes on, as a server does that has lost a worker."""
+"""Print a fault as it happens if the program keeps running, as a server does that has lost a worker."""
 
 from collections.abc import Callable
 

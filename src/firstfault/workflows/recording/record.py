@@ -1,4 +1,4 @@
-"""Runs a command once with every platform armed. `run` and `diagnose` are built on it."""
+"""Run a command once with every platform armed. `run` and `diagnose` are built on it."""
 
 import math
 import signal

@@ -1,4 +1,4 @@
-"""From what a run captured to capsules, on whichever platform."""
+"""Pack the launches that a run captured into capsules."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""One capsule's runs and checks, and what they add up to. `replay` and `diagnose` share it."""
+"""Replay and check one capsule, and compare its runs. `replay` and `diagnose` share this."""
 
 from pathlib import Path
 
