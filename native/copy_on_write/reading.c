@@ -21,7 +21,7 @@ ALIAS(stat64, stat)
 ALIAS(lstat64, lstat)
 /* What programs that were built for glibc before 2.33 call. */
 #define VERSION __attribute__((unused)) int version
-    EXPORT int __fxstatat(VERSION, int at, const char *path, struct stat *status, int flags) {
+EXPORT int __fxstatat(VERSION, int at, const char *path, struct stat *status, int flags) {
     return fstatat(at, path, status, flags);
 }
 EXPORT int __xstat(VERSION, const char *path, struct stat *status) { return stat(path, status); }
@@ -30,7 +30,7 @@ ALIAS(__fxstatat64, __fxstatat)
 ALIAS(__xstat64, __xstat)
 ALIAS(__lxstat64, __lxstat)
 
-    EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct statx *status) {
+EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct statx *status) {
     if (!path || !*path) return syscall(SYS_statx, at, path, flags, mask, status);
     FIND(at, path, FOLLOWS(flags), READ, -1);
     return syscall(SYS_statx, AT_FDCWD, place.real, flags, mask, status);
@@ -70,8 +70,8 @@ ALIAS(statfs64, statfs)
 ALIAS(statvfs64, statvfs)
 ALIAS(scandir64, scandir)
 
-    /* A link may be a placeholder, so the caller must ask what it is. */
-    EXPORT struct dirent *readdir(DIR *folder) {
+/* A link may be a placeholder, so the caller must ask what it is. */
+EXPORT struct dirent *readdir(DIR *folder) {
     struct dirent *entry = NEXT(readdir)(folder);
     if (entry && entry->d_type == DT_LNK) entry->d_type = DT_UNKNOWN;
     return entry;

@@ -43,10 +43,13 @@ EXPORT int creat(const char *path, mode_t mode) {
 }
 ALIAS(open64, open)
 ALIAS(__open_2, open)
-ALIAS(__open64_2, open) ALIAS(creat64, creat) ALIAS(openat64, openat) ALIAS(__openat_2, openat)
-    ALIAS(__openat64_2, openat)
+ALIAS(__open64_2, open)
+ALIAS(creat64, creat)
+ALIAS(openat64, openat)
+ALIAS(__openat_2, openat)
+ALIAS(__openat64_2, openat)
 
-        static int flags_of(const char *mode) {
+static int flags_of(const char *mode) {
     if (*mode == 'r') return strchr(mode, '+') ? O_RDWR : O_RDONLY;
     return O_WRONLY | O_CREAT | (*mode == 'w' ? O_TRUNC : 0) | (strchr(mode, 'x') ? O_EXCL : 0);
 }
@@ -98,9 +101,10 @@ EXPORT int mkstemps(char *template, int suffix) { return mkostemps(template, suf
 EXPORT int mkostemp(char *template, int flags) { return mkostemps(template, 0, flags); }
 ALIAS(mkostemps64, mkostemps)
 ALIAS(mkstemp64, mkstemp)
-ALIAS(mkstemps64, mkstemps) ALIAS(mkostemp64, mkostemp)
+ALIAS(mkstemps64, mkstemps)
+ALIAS(mkostemp64, mkostemp)
 
-    EXPORT char *mkdtemp(char *template) {
+EXPORT char *mkdtemp(char *template) {
     FIND(AT_FDCWD, template, false, MOVE, NULL);
     return NEXT(mkdtemp)(place.real) ? copy_ending(template, place.real, 0), template : NULL;
 }
