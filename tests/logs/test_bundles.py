@@ -19,7 +19,7 @@ import pytest
 from xopen import xopen
 
 import firstfault
-from firstfault.logs import bundles, notebooks, scratch
+from firstfault.logs import bundles, inputs, scratch
 from firstfault.model.errors import InputError
 
 ERROR = b"RuntimeError: CUDA error: an illegal memory access was encountered\n"
@@ -192,7 +192,7 @@ def test_too_many_members_or_levels_are_refused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_notebook_past_its_limit_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(notebooks, "LARGEST", 1000)
+    monkeypatch.setattr(inputs, "LARGEST_NOTEBOOK", 1000)
     with pytest.raises(InputError, match="limit"):
         explain(tmp_path / "a.ipynb", pack(json.dumps({"cells": [{}] * 500}).encode()))
 

@@ -61,9 +61,9 @@ def run(
     """
     if sys.platform != "linux":
         raise InputError("`run` works only on Linux", fix="save the program's output and give it to `explain`")
-    from firstfault.commands.run import record
     from firstfault.runfolder.settings import Settings
     from firstfault.watch.passthrough import end_like, take_over_process, undo_locale_coercion
+    from firstfault.workflows.recording.single_run import record
 
     undo_locale_coercion()
     take_over_process()
@@ -108,7 +108,7 @@ def _tell_early(verdict: Verdict) -> None:
 
 def _report(saved: "SavedRun", reports: Reports, *, keep: bool) -> int:
     """Returns the exit status. Nothing that fails here may replace the program's own."""
-    from firstfault.commands.run import conclude
+    from firstfault.workflows.recording.single_run import conclude
 
     status = saved.exit_status or int(saved.write_error is not None)
     try:

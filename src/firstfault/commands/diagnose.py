@@ -1,7 +1,6 @@
 """`firstfault diagnose`: run a program as often as it takes to say where and when it fails."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -17,7 +16,7 @@ from firstfault.model.errors import InputError
 from firstfault.model.units import parse_size
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import Progress
-from firstfault.workflows.diagnosis.from_run import SourceRun
+from firstfault.workflows.diagnosis.from_run import SourceRun, show_saved_commands
 from firstfault.workflows.diagnosis.stages import Diagnosis
 
 Name = str | os.PathLike[str]
@@ -89,7 +88,7 @@ def diagnose(
         try:
             shown, effort = Progress(sys.stderr if progress else None), effort.kept_in(saved)
             if repeated or resume:
-                _show_saved_commands(saved.design, effort, shown)
+                show_saved_commands(saved.design, effort, shown)
             source = stdin if isinstance(stdin, int | None) else stdin.fileno()
             verdict = Diagnosis(saved, effort, Stdin(saved.path / record.STDIN, source), shown).carry_out(origin)
             with suppress(InputError):  # a full disk must not cost the answer
@@ -99,13 +98,3 @@ def diagnose(
             if not resume:
                 saved.remove_if_unused(keep_folder=folder is not None)
             raise
-
-
-def _show_saved_commands(design: Design, effort: Effort, progress: Progress) -> None:
-    """Saved folders travel between people, so nothing in one is run unseen."""
-    commands = [("reset", design.reset), ("command", shlex.join(design.command)), ("reference", design.reference)]
-    for role, text in [*commands, *(("task", task) for task in design.tasks)]:
-        if text:
-            progress.say(f"rerunning the {role}, in {design.cwd}: {text}")
-    for path in effort.writable or []:
-        progress.say(f"the reruns may change {path}")

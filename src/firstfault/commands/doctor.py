@@ -1,18 +1,16 @@
 """`firstfault doctor`: the devices, the drivers and what can be checked here; and whether the hardware is sound."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 
-from firstfault import _native
 from firstfault.hardware import describing
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
-from firstfault.model.machine import Check, Device, Machine
+from firstfault.model.machine import Machine
 from firstfault.model.units import parse_size
 from firstfault.model.verdict import Verdict
 from firstfault.workflows.devices.health import take_reading
-from firstfault.workflows.devices.inventory import add_known_answers, inventory
+from firstfault.workflows.devices.inventory import add_known_answers, chosen_devices, inventory, own_checks
 
 _MIB = 1 << 20
 
@@ -31,9 +29,9 @@ def doctor(*, test: bool = False, devices: Sequence[str] = (), memory: str | int
     log = take_reading(log_after=-1)
     verdict = inventory()
     machine = verdict.machine or Machine()
-    machine.checks += _own_checks(log.log_position is not None)
+    machine.checks += own_checks(log.log_position is not None)
     if test:
-        add_known_answers(verdict, _chosen(machine.devices, devices), size)
+        add_known_answers(verdict, chosen_devices(machine.devices, devices), size)
     verdict.evidence = [*describing.machine_notes(machine), *verdict.evidence]
     if log.log_position is not None and not log.logged:
         verdict.evidence.append(Note("no device error since the machine started, as far back as it goes", "kernel log"))
@@ -41,29 +39,3 @@ def doctor(*, test: bool = False, devices: Sequence[str] = (), memory: str | int
     if verdict.outcome is Outcome.CLEAN and not test and machine.devices:
         verdict.next_steps.append(Step("Test their memory and arithmetic:", "firstfault doctor --test"))
     return verdict
-
-
-def _chosen(devices: list[Device], ids: Sequence[str]) -> list[Device]:
-    known = [device.id for device in devices]
-    if unknown := next((name for name in ids if name not in known), None):
-        raise InputError(f"there is no device {unknown}", fix=f"the devices here: {', '.join(known) or 'none'}")
-    return [device for device in devices if not ids or device.id in ids]
-
-
-def _own_checks(log_is_readable: bool) -> list[Check]:
-    def check(name: str, available: bool, missing: str, fix: str) -> Check:
-        return (
-            Check(name=name, available=True)
-            if available
-            else Check(name=name, available=False, detail=missing, fix=fix)
-        )
-
-    try:
-        recorder = bool(_native.library("libfirstfault.so"))
-    except FileNotFoundError:
-        recorder = False
-    return [
-        check("watching a run", recorder, "the recorder is missing", "reinstall firstfault, on Linux"),
-        check("the kernel log", log_is_readable, "this user may not read it", "sudo dmesg | firstfault explain"),
-        check("clusters", bool(find_spec("distributed")), "Dask is not installed", "pip install distributed"),
-    ]

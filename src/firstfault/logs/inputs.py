@@ -15,8 +15,10 @@ from firstfault.logs.scratch import Scratch
 from firstfault.logs.source import Head, Source, TooLarge, read_head
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
+from firstfault.model.wording import rounded_size
 from firstfault.text_files import DamagedFile, open_decompressed
 
+LARGEST_NOTEBOOK = 256 << 20
 STANDARD_INPUT = "-"
 _DEEPEST_BUNDLE = 4
 _MANIFEST = "run.json"  # stands for its run folder
@@ -135,9 +137,7 @@ class Inputs:
     def _text(self, source: Source, head: Head) -> None:
         start = head.data.replace(b"\0", b"")  # UTF-16 with no mark
         if ".ipynb" in source.name and _plain_name(source.name).endswith(".ipynb"):
-            from firstfault.logs.notebooks import check_size
-
-            check_size(source)
+            _check_notebook_size(source)
             source.is_notebook = True
         elif verdict := self._recognizer.verdict_in_file(source, start):
             self.verdicts[source.name] = verdict
@@ -190,3 +190,15 @@ def refusal(name: str, error: OSError) -> InputError:
 def reason(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error)
     return text[:1].lower() + text[1:]
+
+
+def _check_notebook_size(notebook: Source) -> None:
+    size = notebook.size
+    if notebook.compressed:
+        with notebook.open_as_saved() as stream:
+            size = 0
+            while size <= LARGEST_NOTEBOOK and (chunk := stream.read(1 << 20)):
+                size += len(chunk)
+    if size > LARGEST_NOTEBOOK:
+        limit = rounded_size(LARGEST_NOTEBOOK)
+        raise TooLarge(f"it is past a notebook's limit of {limit}", "save the failing cell's output as a text file")

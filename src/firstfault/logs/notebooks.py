@@ -8,11 +8,8 @@ from typing import IO
 
 import msgspec
 
-from firstfault.logs.source import Source, TooLarge
-from firstfault.model.wording import rounded_size
 from firstfault.text_files import DamagedFile
 
-LARGEST = 256 << 20
 _KEY = re.compile(rb'\s*"(\w+)":')
 _OUTPUTS = (b"text", b"traceback")
 
@@ -28,19 +25,6 @@ class _Cell(msgspec.Struct):
 
 class _Notebook(msgspec.Struct):
     cells: list[_Cell]
-
-
-def check_size(notebook: Source) -> None:
-    size = notebook.size
-    if notebook.compressed:
-        with notebook.open_as_saved() as stream:
-            size = 0
-            while size <= LARGEST and (chunk := stream.read(1 << 20)):
-                size += len(chunk)
-    if size > LARGEST:
-        raise TooLarge(
-            f"it is past a notebook's limit of {rounded_size(LARGEST)}", "save the failing cell's output as a text file"
-        )
 
 
 def outputs(stream: IO[bytes], on_damage: Callable[[OSError], None]) -> IO[bytes]:

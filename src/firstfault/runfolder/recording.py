@@ -1,15 +1,16 @@
 """Read the recorder's tables for each process. Rows mirror native/recorder/record/records.h; times are in ns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
-from firstfault.model.event import Findings
-from firstfault.model.fault import Dim3, Fault, Location
+from firstfault.model.event import Event, Findings
+from firstfault.model.fault import Dim3, Location
 from firstfault.runfolder.tables import DamagedRecording, RecorderTable, Row
 
 EVERY_STREAM = 2**64 - 1
@@ -135,6 +136,8 @@ class Recording:
 
     @cached_property
     def identity(self) -> Identity:
+        if not self.folder.is_dir():
+            raise DamagedRecording("its folder could not be made, as when the disk is full")
         if not (rows := self.rows("process", Identity)):
             raise DamagedRecording("it was never written, as when the disk is full")
         return rows[0]
@@ -194,35 +197,28 @@ class Recording:
         """Whether the program later waited for this launch, and the wait succeeded."""
         return any(launch.number <= self._finished.get((launch.device, on), 0) for on in (launch.stream, EVERY_STREAM))
 
-    def stamp(self, fault: Fault) -> Fault:
-        """Set `fault`'s process fields."""
-        fault.pid = self.identity.pid
-        if self.identity.rank >= 0:
-            fault.rank, fault.host = self.identity.rank, self.identity.host
-        return fault
+    def stamp(self, events: list[Event]) -> None:
+        """Set the process fields of these events' faults."""
+        for fault in (event.fault for event in events):
+            fault.pid = self.identity.pid
+            if self.identity.rank >= 0:
+                fault.rank, fault.host = self.identity.rank, self.identity.host
 
-    def unwatched(self) -> list[str]:
-        """List what the recorder could not watch, and what its tables had no room for."""
-        gaps = [row.what for row in self.rows("unwatched", _Unwatched) if row.what]
-        return gaps + [f"some {name}, for lack of room" for name, table in self._tables.items() if table.dropped]
+    def is_used(self, devices_table: str) -> bool:
+        """Return whether the process opened a device of this API, or made a failing call to it."""
+        return bool(self.identity and (self.table(devices_table).added or self.failures))
+
+    @contextmanager
+    def noting_gaps(self, findings: Findings) -> Iterator[None]:
+        """Add to `findings` what the recorder could not watch. Damage ends the block, and is added as a gap."""
+        try:
+            yield
+            missed = [row.what for row in self.rows("unwatched", _Unwatched) if row.what]
+            missed += [f"some {name}, for lack of room" for name, table in self._tables.items() if table.dropped]
+            findings.not_checked = list(dict.fromkeys(findings.not_checked + missed))
+        except DamagedRecording as error:
+            findings.gaps.append(f"the recording of process {self.folder.name.partition('-')[0]} is unusable: {error}")
 
 
 def recordings(run_folder: Path, api: Api, pid: int | None = None) -> list[Recording]:
     return [Recording(folder, api) for folder in sorted((run_folder / "processes").glob(f"{pid or '*'}-*"))]
-
-
-def read_each(run_folder: Path, api: Api, read: Callable[[Recording], Findings]) -> Findings:
-    """Join what `read` finds in each process. A damaged recording is a gap, and doesn't stop the others."""
-    findings = Findings()
-    for recording in recordings(run_folder, api):
-        folder = recording.folder
-        try:
-            if not folder.is_dir():
-                raise DamagedRecording("its folder could not be made, as when the disk is full")
-            recording.identity  # noqa: B018  (raises if the process recorded nothing)
-            findings.extend(read(recording))
-            findings.not_checked += recording.unwatched()
-        except DamagedRecording as error:
-            findings.gaps.append(f"the recording of process {folder.name.partition('-')[0]} is unusable: {error}")
-    findings.not_checked = list(dict.fromkeys(findings.not_checked))
-    return findings

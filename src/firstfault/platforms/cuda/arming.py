@@ -10,7 +10,7 @@ from firstfault.storage.private import make_private_folder, write_private
 DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/checks/dump/dumps.c expects
 WHY_NO_DUMPS = "dumps-off.txt"
 
-_CUPY_HOOK = Path(__file__).with_name("guards") / "cupy_hook.py"
+_CUPY_HOOK = Path(__file__).with_name("cupy_hook.py")
 _DRIVER_VERSION = Path("/proc/driver/nvidia/version")
 # No such folder exists: only a dump that the recorder takes over leaves the program alive.
 _THROUGH_RECORDER = "through-recorder"

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
+from firstfault import _native
 from firstfault.hardware import describing
 from firstfault.hardware.symptoms import health_fault, health_warnings, wrong_answer_fault
 from firstfault.model.cause import Cause, Outcome
+from firstfault.model.errors import InputError
 from firstfault.model.fault import Fault, Note, Step
-from firstfault.model.machine import Device, Machine
+from firstfault.model.machine import Check, Device, Machine
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.platforms import registry
@@ -97,3 +100,29 @@ def _sum_up(verdict: Verdict, when_clean: str) -> None:
         verdict.outcome, verdict.summary = Outcome.INCONCLUSIVE, verdict.not_checked[0]
     else:
         verdict.summary = when_clean
+
+
+def chosen_devices(devices: list[Device], ids: Sequence[str]) -> list[Device]:
+    known = [device.id for device in devices]
+    if unknown := next((name for name in ids if name not in known), None):
+        raise InputError(f"there is no device {unknown}", fix=f"the devices here: {', '.join(known) or 'none'}")
+    return [device for device in devices if not ids or device.id in ids]
+
+
+def own_checks(log_is_readable: bool) -> list[Check]:
+    def check(name: str, available: bool, missing: str, fix: str) -> Check:
+        return (
+            Check(name=name, available=True)
+            if available
+            else Check(name=name, available=False, detail=missing, fix=fix)
+        )
+
+    try:
+        recorder = bool(_native.library("libfirstfault.so"))
+    except FileNotFoundError:
+        recorder = False
+    return [
+        check("watching a run", recorder, "the recorder is missing", "reinstall firstfault, on Linux"),
+        check("the kernel log", log_is_readable, "this user may not read it", "sudo dmesg | firstfault explain"),
+        check("clusters", bool(find_spec("distributed")), "Dask is not installed", "pip install distributed"),
+    ]

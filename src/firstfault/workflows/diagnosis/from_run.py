@@ -4,10 +4,13 @@ import math
 import shlex
 from pathlib import Path
 
+from firstfault.experiments.budget import Effort
+from firstfault.experiments.design import Design
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import duration
+from firstfault.report.progress import Progress
 from firstfault.workflows.analysis.attempts import choose_attempt
 from firstfault.workflows.analysis.next_steps import RERUNS, arming_steps, seconds_to_fault
 
@@ -50,3 +53,13 @@ class SourceRun:
         own = [each for each in verdict.next_steps if each.action is None]
         verdict.next_steps = [*own, *(arming_steps(verdict.fault, self.run) if verdict.fault else []), step]
         return verdict
+
+
+def show_saved_commands(design: Design, effort: Effort, progress: Progress) -> None:
+    """Saved folders travel between people, so nothing in one is run unseen."""
+    commands = [("reset", design.reset), ("command", shlex.join(design.command)), ("reference", design.reference)]
+    for role, text in [*commands, *(("task", task) for task in design.tasks)]:
+        if text:
+            progress.say(f"rerunning the {role}, in {design.cwd}: {text}")
+    for path in effort.writable or []:
+        progress.say(f"the reruns may change {path}")

@@ -1,19 +1,21 @@
 """Replay and check one capsule, and compare its runs. `replay` and `diagnose` share this."""
 
+import shlex
+import sys
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from firstfault.capsules.agreement import Agreement, Likeness, agreement
 from firstfault.capsules.format import Capsule
-from firstfault.model.cause import HANGS, Cause, Certainty, Outcome
+from firstfault.model.cause import HANGS, Action, Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Fault, Launch, Note, Reproducer, Step
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
 from firstfault.platforms.api import CannotReplay, Replayed, Replayer
-from firstfault.workflows.replay.pack import short_name
+from firstfault.workflows.replay.pack import replayer_of, short_name
 
 # One fault, as different devices and checkers see it.
 _ALIKE = (
@@ -168,3 +170,25 @@ def disagreement(summary: str, found: Agreement, verdict: Verdict) -> Event:
         verdict.comparison = verdict.comparison or found.difference.comparison
         evidence = [Note(f"{found.buffer}: {found.difference.summary}", "differs"), *found.difference.evidence]
     return Event(fault=Fault(cause=Cause.WRONG_RESULT, summary=summary), evidence=evidence)
+
+
+def replay_on_devices(
+    capsule: Capsule, devices: list[str], repeat: int, check: bool, scratch: Path, timeout: float
+) -> tuple[Verdict, list[Replayed]]:
+    replayer = replayer_of(capsule.kind)
+    if replayer is None or sys.platform != "linux":
+        why = f"`replay` cannot run a capsule of the kind {capsule.kind}" if not replayer else "`replay` needs Linux"
+        step = Step(capsule.how_to_run or "Run the capsule's own script, or upgrade firstfault.")
+        return Verdict(outcome=Outcome.INCONCLUSIVE, summary=why, next_steps=[step]), []
+    work = Replay(capsule, replayer, scratch)
+    for device in [*devices] or (None,):
+        work.run(device, repeat, timeout)
+    if check:
+        work.check(devices[0] if devices else None, timeout)
+    verdict = work.verdict()
+    if not check and work.runs and not (verdict.fault and verdict.fault.thread):
+        command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
+        verdict.next_steps.append(
+            Step("Check it for stray accesses, races and uninitialised reads:", command, Action.REPLAY)
+        )
+    return verdict, work.runs

@@ -19,7 +19,7 @@ from firstfault.platforms.cuda.recording.non_finite import non_finite_origins
 from firstfault.platforms.cuda.recording.process import Process
 from firstfault.platforms.cuda.recording.refusals import refused_launches
 from firstfault.runfolder.folder import SavedRun
-from firstfault.runfolder.recording import Api, Recording, read_each
+from firstfault.runfolder.recording import Api, recordings
 
 _UNCHECKED = "overruns that stay inside mapped memory, races"
 _UNCHECKED_BY_GUARDS = "stray reads, writes that jump the guards, overruns of shared or local memory, races"
@@ -27,27 +27,14 @@ _UNCHECKED_BY_GUARDS = "stray reads, writes that jump the guards, overruns of sh
 
 def read_run(run: SavedRun) -> Findings:
     dumps = set((run.path / DUMPS).glob("*.core"))
-    launches = 0
-
-    def read_process(recording: Recording) -> Findings:
-        nonlocal launches
-        process = Process(recording, run)
-        if not process.devices and not recording.failures:
-            return Findings()
-        findings = kernel_fault(process)
-        findings.events += [*refused_launches(process), *failed_calls(process, findings.events)]
-        findings.events += non_finite_origins(process)
-        if run.settings.guard:
-            from firstfault.platforms.cuda.guards.overruns import guard_findings
-
-            findings.extend(guard_findings(process))
-        for event in findings.events:
-            recording.stamp(event.fault)
-        dumps.discard(process.dump)
-        launches += process.launch_count
-        return findings
-
-    findings = read_each(run.path, Api.CUDA, read_process)
+    findings, launches = Findings(), 0
+    for recording in recordings(run.path, Api.CUDA):
+        with recording.noting_gaps(findings):
+            if recording.is_used("cuda-devices"):
+                process = Process(recording, run)
+                findings.extend(_findings_of(process))
+                dumps.discard(process.dump)
+                launches += process.launch_count
     if dumps:  # of processes that the recorder missed
         findings.extend(artifacts.read(sorted(dumps)))
     if launches:
@@ -55,4 +42,16 @@ def read_run(run: SavedRun) -> Findings:
             counted(launches, "CUDA launch", "CUDA launches") + (" with guards" if run.settings.guard else "")
         )
         findings.not_checked.insert(0, _UNCHECKED_BY_GUARDS if run.settings.guard else _UNCHECKED)
+    return findings
+
+
+def _findings_of(process: Process) -> Findings:
+    findings = kernel_fault(process)
+    findings.events += [*refused_launches(process), *failed_calls(process, findings.events)]
+    findings.events += non_finite_origins(process)
+    if process.run.settings.guard:
+        from firstfault.platforms.cuda.recording.guards.overruns import guard_findings
+
+        findings.extend(guard_findings(process))
+    process.recording.stamp(findings.events)
     return findings

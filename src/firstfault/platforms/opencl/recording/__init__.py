@@ -21,7 +21,7 @@ from firstfault.platforms.opencl.recording.process import Process
 from firstfault.platforms.opencl.recording.refusals import excessive_launches, refused_launches
 from firstfault.platforms.opencl.recording.stops import stopped_launches
 from firstfault.runfolder.folder import SavedRun
-from firstfault.runfolder.recording import Api, Recording, read_each
+from firstfault.runfolder.recording import Api, recordings
 
 _UNGUARDED = "overruns that stay inside mapped memory, races"
 _WITH_PAGES = "stray reads just outside a buffer, overruns of local and private arrays, races"
@@ -34,29 +34,23 @@ class _Guarded(Struct):
 
 
 def read_run(run: SavedRun) -> Findings:
-    launches, guarded = 0, _Guarded(0, 0)
-
-    def read_process(recording: Recording) -> Findings:
-        nonlocal launches
-        process = Process(recording, run)
-        if not process.devices and not recording.failures:
-            return Findings()
-        events = [*excessive_launches(process), *released_buffers(process), *overruns(process)]
-        events += [*stopped_launches(process), *refused_launches(process), *failed_builds(process)]
-        events += non_finite_origins(process)
-        events += failed_calls(process, events)
-        for event in events:
-            recording.stamp(event.fault)
-        launches += process.launch_count
-        for row in recording.rows("opencl-guarded", _Guarded):
-            guarded.paged_launches += row.paged_launches
-            guarded.zoned_launches += row.zoned_launches
-        return Findings(events=events)
-
-    findings = read_each(run.path, Api.OPENCL, read_process)
+    findings, launches, paged, zoned = Findings(), 0, 0, 0
+    for recording in recordings(run.path, Api.OPENCL):
+        with recording.noting_gaps(findings):
+            if recording.is_used("opencl-devices"):
+                process = Process(recording, run)
+                events = [*excessive_launches(process), *released_buffers(process), *overruns(process)]
+                events += [*stopped_launches(process), *refused_launches(process), *failed_builds(process)]
+                events += non_finite_origins(process)
+                events += failed_calls(process, events)
+                recording.stamp(events)
+                findings.events += events
+                launches += process.launch_count
+                for row in recording.rows("opencl-guarded", _Guarded):
+                    paged, zoned = paged + row.paged_launches, zoned + row.zoned_launches
     if launches:
-        findings.checked.append(_checked(launches, guarded.paged_launches + guarded.zoned_launches))
-        blind = _WITH_ZONES if guarded.zoned_launches else _WITH_PAGES if guarded.paged_launches else _UNGUARDED
+        findings.checked.append(_checked(launches, paged + zoned))
+        blind = _WITH_ZONES if zoned else _WITH_PAGES if paged else _UNGUARDED
         findings.not_checked.insert(0, blind)
         if run.settings.guard and not run.settings.guard_only and blind == _UNGUARDED:
             findings.warnings.append(Note("no OpenCL launch had a buffer that could be guarded"))

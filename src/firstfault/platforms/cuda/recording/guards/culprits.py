@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from firstfault.platforms.cuda.guards.zones import Damage, Phase, Zone
 from firstfault.platforms.cuda.recording.arguments import Word, words
+from firstfault.platforms.cuda.recording.guards.zones import Damage, Phase, Zone
 from firstfault.platforms.cuda.recording.process import KernelRun, Process, is_captured
 from firstfault.runfolder.recording import RecordedLaunch
 

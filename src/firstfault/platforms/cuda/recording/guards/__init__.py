@@ -3,5 +3,4 @@
 zones        the recorder's reports, joined for each broken zone
 culprits     which launches can have broken one
 overruns     those as events and warnings
-cupy_hook    runs inside the program
 """

@@ -9,9 +9,9 @@ from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Buffer, Fault, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.cuda.demangle import parameter_types
-from firstfault.platforms.cuda.guards.culprits import History, guilty_checks
-from firstfault.platforms.cuda.guards.zones import POOLED, Damage, Phase, Totals, Zone, broken_zones, totals
 from firstfault.platforms.cuda.recording.arguments import words
+from firstfault.platforms.cuda.recording.guards.culprits import History, guilty_checks
+from firstfault.platforms.cuda.recording.guards.zones import POOLED, Damage, Phase, Totals, Zone, broken_zones, totals
 from firstfault.platforms.cuda.recording.pointers import when_freed
 from firstfault.platforms.cuda.recording.process import KernelRun, Process
 from firstfault.platforms.cuda.recording.suspects import place_shared, suspects_note
