@@ -2,7 +2,7 @@
 
 experiment.json   the format, its version and the design
 effort.json       the options that resuming may change
-looks.json        what the closer looks found, each with its runs in look-N/
+looks.json        what each attempt to locate the launch found, with its runs in look-N/
 trials.jsonl      one line for each trial, added as it ends
 stdin             the standard input that each rerun gets, if there was any
 outputs/          what the first failures of each kind printed

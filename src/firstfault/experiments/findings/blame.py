@@ -26,7 +26,7 @@ _DEVICE_AXIS = re.compile(r"device|gpu|card|worker|pyopencl_ctx", re.IGNORECASE)
 _SEEN_IN_THE_CODE = (Cause.DATA_RACE, Cause.UNINITIALIZED_READ)
 # What a flipped bit or a failing device can look like. Nobody suspects the hardware of a refused launch.
 _IN_QUESTION = {*_SEEN_IN_THE_CODE, *IN_A_KERNEL, *HARDWARE, *BAD_VALUES, *HOST_FAILURES}
-_RACE = "race"  # in what a closer look has ruled out
+_RACE = "race"  # in what locating has ruled out
 
 
 def is_in_question(verdict: Verdict) -> bool:
@@ -50,7 +50,7 @@ def signs_of_software(verdict: Verdict) -> Iterator[str]:
 
 
 def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str]) -> None:
-    """`cleared` is what the closer look has ruled out."""
+    """`cleared` is what the locating steps have ruled out."""
     software, against = list(signs_of_software(verdict)), [fault.summary for fault in evidence.faults]
     blame = Blame(side=Side.UNDECIDED, ruled_out=list(dict.fromkeys([*cleared, *evidence.ruled_out])))
     own = verdict.fault is not None and verdict.fault.cause in HARDWARE

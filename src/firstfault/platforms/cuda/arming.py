@@ -1,4 +1,4 @@
-"""Turns on the driver's core dumps and the recorder's CUDA checks."""
+"""Turn on the driver's core dumps and the recorder's CUDA checks."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Turns on the recorder's OpenCL checks."""
+"""Turn on the recorder's OpenCL checks."""
 
 from collections.abc import Mapping
 from pathlib import Path

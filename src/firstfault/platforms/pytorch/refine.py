@@ -1,4 +1,4 @@
-"""Works out which rank each error belongs to, and which rank a collective was waiting for."""
+"""Work out which rank each error belongs to, and which rank a collective was waiting for."""
 
 from firstfault.judge.fold import rank_list
 from firstfault.logs.job import Hit, Job, Log

@@ -1,4 +1,4 @@
-"""How to trace only the steps near one that a plain run named."""
+"""Set up a rerun that traces only the steps near the one that a plain run named."""
 
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault

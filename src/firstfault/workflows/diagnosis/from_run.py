@@ -1,4 +1,4 @@
-"""`diagnose --from RUN`: starts from a saved run's command and fault, or says at once why it cannot get there."""
+"""`diagnose --from RUN`: start from a saved run's command and fault, or say at once why it is out of reach."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""What locating found, as it is saved beside the trials."""
+"""The stored result of locating a fault, saved beside the trials."""
 
 from msgspec import Struct, field
 

@@ -1,4 +1,4 @@
-"""`diagnose` for training that went non-finite: runs it again, with tracing only near the step that was named."""
+"""Rerun training that went non-finite, tracing only the steps near the first bad one."""
 
 import time
 from collections.abc import Callable, Mapping

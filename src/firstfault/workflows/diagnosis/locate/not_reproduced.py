@@ -1,4 +1,4 @@
-"""A launch that fails in its program and not alone. The cause is then outside the kernel: test what can be tested."""
+"""Investigate a launch that fails in its program but not alone, by rerunning with launches serialised."""
 
 from firstfault.capsules.request import Mode, Request
 from firstfault.model.cause import Certainty

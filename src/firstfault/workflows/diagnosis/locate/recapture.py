@@ -1,4 +1,4 @@
-"""Finds a faulty launch again, in a new run whose addresses and launch numbers may differ.
+"""Capture a faulty launch in a new run, whose addresses and launch numbers may differ.
 
 Every launch of the kernel is saved before it runs, and the one that faults is kept, whatever its number is this time.
 """

@@ -1,4 +1,4 @@
-"""Steps 2 to 4, for a fault that a run has located: capture its launch, replay and check it, and trace its inputs."""
+"""Reproduce a located fault: capture its launch, replay and check it, and trace its inputs."""
 
 from concurrent.futures import ThreadPoolExecutor
 

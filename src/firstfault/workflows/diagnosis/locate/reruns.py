@@ -1,4 +1,4 @@
-"""Watches one run of the program in a view of the files that is thrown away afterwards."""
+"""Run the program once under the recorder, in a throwaway view of the files."""
 
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""Step 5, when no run has located a fault: check a sample of the launches alone, then run every launch twice."""
+"""When no run has located a fault, check a sample of the launches alone, then run every launch twice."""
 
 import os
 import re

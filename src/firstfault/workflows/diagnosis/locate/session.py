@@ -1,4 +1,4 @@
-"""The runs of the program that `locate` makes, each with a share of the time that is left."""
+"""Schedule the watched runs of `locate`, each with a share of the remaining time."""
 
 import shutil
 import threading
