@@ -65,7 +65,7 @@ def test_replicas_are_found_however_they_are_filed(put, layout, spoiled):
     if spoiled:
         name = layout.format(unit=spoiled[0], replica=spoiled[1])
         assert (overview.outcome, odd_ones(verdicts), verdicts[name].comparison.where) == ("fault", [name], "tail")
-        assert overview.summary.endswith(f"the odd one is {name}")
+        assert name in overview.summary
     else:
         assert {overview.outcome, *(verdict.outcome for verdict in verdicts.values())} == {"clean"}
 

@@ -169,7 +169,7 @@ def test_zeros_that_were_right_anyway_do_not_break_a_tail():
     expected[4096] = 1
     verdict = compare(expected, np.where(np.arange(5000) < 4096, expected, 0))
     assert (verdict.comparison.where, verdict.comparison.how) == ("tail", "zero")
-    assert "from 4096" in verdict.summary
+    assert verdict.comparison.boundary == 4096
     assert "a multiple of 256" in verdict.summary
 
 

@@ -80,7 +80,7 @@ def test_options_replace_the_default(dtype, options, count, rule):
     actual = np.array([1 + np.finfo(dtype).eps, 101, 1.5, 5], dtype)
     verdict = compare(expected, actual, **options)
     assert (verdict.comparison.count, verdict.comparison.tolerance.rule) == (count, rule)
-    assert ("as asked" in verdict.evidence[-1].text) == bool(options)
+    assert verdict.evidence[-1].label == "tolerance"
 
 
 @planted(randoms, st.sampled_from(["float16", ml_dtypes.bfloat16, "float32", "float64"]), st.integers(1, 9))

@@ -33,7 +33,7 @@ def test_the_polluter_of_a_pytest_suite_is_found(monkeypatch):
     assert (trigger.after, trigger.victim) == (["test_suite.py::test_work[2]"], "test_suite.py::test_victim")
     assert trigger.passes_alone
     assert verdict.fault.source.line == 12
-    assert "left behind by test_suite.py::test_work[2]" in verdict.next_steps[0].text
+    assert trigger.after[0] in verdict.next_steps[0].text
     assert not verdict.consequences and "repeated" not in [note.label for note in verdict.evidence]
 
 

@@ -1,5 +1,6 @@
 """What counts as a failure, and how often it happens."""
 
+import re
 import time
 from pathlib import Path
 
@@ -127,7 +128,8 @@ def test_a_reference_given_as_a_list_is_refused():
 @pytest.mark.parametrize(("passes", "drifts"), [("$run -lt 9", True), ("$((run % 3)) = 0", False)])
 def test_failures_that_never_stop_once_begun_are_drift(program, passes, drifts):
     verdict = diagnose(program(f"test {passes}"), trials=20)
-    assert any("the first 7 trials passed, and all 13 since failed" in note.text for note in verdict.evidence) == drifts
+    counts = [re.findall(r"\d+|passed|failed", note.text) for note in verdict.evidence if note.label == "drift"]
+    assert counts == ([["7", "passed", "13", "failed"]] if drifts else [])
 
 
 @pytest.mark.parametrize(("command", "warned"), [(["mkdir", "kept/once"], True), (["false"], False)])

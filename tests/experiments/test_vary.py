@@ -14,7 +14,7 @@ def test_the_threshold_is_exact_though_the_failure_comes_and_goes(program):
     verdict = diagnose([*program("[ $1 -le 4096 ] || [ $((run * run % 7)) -gt 1 ]"), "{n}"], vary=["n=1..1000000"])
     edge = verdict.trigger.threshold
     assert (edge.parameter, edge.last_good, edge.first_bad, edge.exact) == ("n", 4096, 4097, True)
-    assert any("power of two" in note.text for note in verdict.evidence)
+    assert ["2^12" in note.text for note in verdict.evidence if note.label == "boundary"] == [True]
     tried = [int(cell.values["n"]) for cell in verdict.trigger.by_parameter["n"]]
     assert tried == sorted(set(tried))
     assert not any(cell.failures for cell in verdict.trigger.cells if int(cell.values["n"]) <= 4096)

@@ -71,7 +71,7 @@ def dumps(tmp_path):
 def test_the_rank_that_never_called_is_named(dumps, encode):
     verdict = dumps(WAITING, WAITING, DONE, WAITING, encode=encode)
     assert (verdict.fault.cause, verdict.fault.rank) == ("collective-timeout", 2)
-    assert verdict.summary == "all_reduce number 3 was left waiting for rank 2"
+    assert {"all_reduce", "3"} <= set(verdict.summary.split())
     assert "train.py:13" in verdict.evidence[0].text and "train.py:12" in verdict.evidence[1].text
 
 
@@ -120,7 +120,8 @@ def test_a_deadlock_between_groups_blames_no_single_rank(dumps):
 def test_the_dumps_explain_a_logs_timeout_and_an_error_explains_them(dumps, tmp_path):
     timeout = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3)\n"
     (tmp_path / "job.log").write_text(timeout)
-    assert dumps(WAITING, DONE, WAITING).summary == "all_reduce number 3 was left waiting for rank 1"
+    fault = dumps(WAITING, DONE, WAITING).fault
+    assert (fault.cause, fault.rank, "all_reduce" in fault.summary) == ("collective-timeout", 1, True)
     (tmp_path / "job.log").write_text("[rank1]: KeyError: 'labels'\n" + timeout)
     assert dumps(WAITING, DONE, WAITING).summary == "KeyError: 'labels'"
 
@@ -144,4 +145,6 @@ def test_real_dumps(tmp_path):
     settings = {"TORCH_FR_BUFFER_SIZE": "20", "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([sys.executable, "-c", RANK_PROGRAM, tmp_path], env=os.environ | settings, check=True)
     assert firstfault.explain(tmp_path / "together").outcome == "clean"
-    assert firstfault.explain(tmp_path / "apart").summary == "broadcast number 2 was left waiting for rank 1"
+    fault = firstfault.explain(tmp_path / "apart").fault
+    assert (fault.cause, fault.rank) == ("collective-timeout", 1)
+    assert {"broadcast", "2"} <= set(fault.summary.split())

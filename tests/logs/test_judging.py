@@ -83,7 +83,8 @@ def test_a_warning_that_repeats_until_the_log_ends_is_blamed_at_its_first_line(e
 def test_an_asynchronous_error_does_not_blame_the_call_that_reported_it(explain):
     late, prompt = explain(traceback(ILLEGAL)), explain(traceback(OOM))
     assert late.fault.source is None
-    assert "train.py:17, `loss.item()`, may be innocent" in late.evidence[0].text
+    assert late.evidence[0].label == "surfaced"
+    assert "train.py:17" in late.evidence[0].text and "loss.item()" in late.evidence[0].text
     assert str(prompt.fault.source) == "train.py:17"
     assert not any("innocent" in note.text for note in prompt.evidence)
 
@@ -91,7 +92,7 @@ def test_an_asynchronous_error_does_not_blame_the_call_that_reported_it(explain)
 def test_a_thousand_repeats_are_one_line(explain):
     verdict = explain("".join(ASSERTION.format(n) for n in range(1000)) + BLAS * 300)
     assert verdict.fault.thread == (0, 0, 0)
-    assert [note.text for note in verdict.evidence if note.label == "repeated"] == ["reported 1,000 times"]
+    assert ["1,000" in note.text.split() for note in verdict.evidence if note.label == "repeated"] == [True]
     assert [note.count for note in verdict.consequences] == [300]
 
 

@@ -48,7 +48,13 @@ def test_the_faulting_launch_is_kept_and_fails_again_alone(captured, tmp_path):
     assert (capsule.launch, buffer.name, buffer.dtype, buffer.unwritten) == (2, "out", "int32", [(4, 4000)])
     assert buffer.written_by.startswith("launch 1, put, from ")
     fault = running.replay(capsule, "opencl:0", 1, tmp_path, 100).event.fault
-    assert (fault.summary, fault.buffer.offset) == ("put wrote past the end of out", 4000)
+    assert (fault.cause, fault.kernel, fault.buffer.name, fault.buffer.offset) == (
+        "illegal-address",
+        "put",
+        "out",
+        4000,
+    )
+    assert "wrote" in fault.summary.split()
     with pytest.raises(CannotReplay, match=r"no OpenCL device matches abacus: opencl:0 is "):
         running.replay(capsule, "abacus", 1, tmp_path, 100)
     capsule.details["arguments"][0]["buffer"] = 1
@@ -113,7 +119,8 @@ def test_oclgrinds_report_gives_the_buffer_line_and_work_item(tmp_path):
     headlines.insert(1, "Uninitialized value written to global memory address 0xfffffffffffc")
     (event,) = events_in("".join(f"\n{headline}\n{body}" for headline in headlines), capsule)
     fault = event.fault
-    assert (fault.summary, fault.buffer.offset) == ("k wrote before the start of v", -4)
+    assert (fault.cause, fault.kernel, fault.buffer.name, fault.buffer.offset) == ("illegal-address", "k", "v", -4)
+    assert "wrote" in fault.summary.split()
     assert (fault.source.line, fault.block, fault.thread) == (2, (1, 0, 0), (0, 0, 0))
 
 

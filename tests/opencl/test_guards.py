@@ -39,7 +39,8 @@ def test_a_long_overrun_is_measured_and_an_underrun_survives_a_sudden_exit(guard
 
 def test_concurrent_launches_share_the_blame(guarded):
     fault = guarded("two_queues")[0].fault
-    assert (fault.summary, fault.kernel) == ("put or add wrote past the end of out", None)
+    assert (fault.kernel, fault.buffer.name, fault.buffer.offset) == (None, "out", fault.buffer.size)
+    assert {"put", "add", "wrote"} <= set(fault.summary.split())
 
 
 def test_the_one_guarded_kernel_is_not_blamed_for_anothers_overrun(guarded):
@@ -50,11 +51,9 @@ def test_the_one_guarded_kernel_is_not_blamed_for_anothers_overrun(guarded):
 
 def test_a_guard_page_catches_a_read(watched):
     verdict, _ = watched("stray_read", guard_only="get")
-    assert (verdict.summary, verdict.fault.buffer.offset, verdict.exit_status) == (
-        "get read past the end of in",
-        4120,
-        0,
-    )
+    fault = verdict.fault
+    assert (fault.kernel, fault.buffer.name, fault.buffer.offset, verdict.exit_status) == ("get", "in", 4120, 0)
+    assert "read" in fault.summary.split()
 
 
 def test_the_hosts_overrun_is_not_blamed_on_the_next_kernel(watched):

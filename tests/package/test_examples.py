@@ -108,7 +108,9 @@ def test_a_rare_wrong_answer(story):
 def test_a_cascade_in_logs(story):
     [verdict] = story("A cascade in logs")
     assert (verdict["fault"]["host"], verdict["fault"]["log"]["line"]) == ("node-b", 2)
-    assert any("timed out" in note["text"] for note in verdict["consequences"])
+    assert any(
+        note["log"]["file"] == "cascade/rank0.log" and note["log"]["line"] == 4 for note in verdict["consequences"]
+    )
 
 
 @needs_pocl

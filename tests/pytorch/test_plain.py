@@ -25,7 +25,7 @@ def test_the_step_is_named(server, name, step, words):
     ran = server.run(f"faults.{name}")
     assert (ran.fault.cause, ran.fault.step, ran.fault.rank, ran.fault.operator) == (Cause.NON_FINITE, step, None, None)
     assert words in ran.verdict.summary
-    assert any("firstfault diagnose" in (step.command or "") for step in ran.verdict.next_steps)
+    assert any(step.action == "diagnose" and step.command for step in ran.verdict.next_steps)
 
 
 @pytest.mark.parametrize("name", ["finds_its_scale", "transformer", "unusual_tensors", "closure", "compiled_step"])

@@ -81,7 +81,7 @@ def test_a_crash_that_a_script_hides_is_named(watched, compiled):
     done = watched("sh", "-c", "ulimit -c 0; RANK=3 ./solver 2>/dev/null || exit 9")
     fault = done.verdict["fault"]
     assert (done.returncode, fault["cause"], fault["rank"]) == (9, "host-crash", 3)
-    assert fault["summary"].startswith("solver crashed")
+    assert (fault["code"], "solver" in fault["summary"]) == ("SIGSEGV", True)
 
 
 def test_a_crash_that_the_job_outlives_is_a_warning(watched, compiled):

@@ -111,7 +111,8 @@ def test_a_run_gives_its_verdict_however_it_is_handed_over(watched, cli, tmp_pat
 def test_a_clean_run_does_not_hide_the_failed_log_beside_it(watched, cli, tmp_path):
     watched("true", options=["--out", "all/run"])
     (tmp_path / "all/job.log").write_text("Traceback (most recent call last):\nValueError: bad batch\n")
-    assert "fault[host-exception]: ValueError: bad batch" in cli("explain", "all").stdout
+    fault = json.loads(cli("explain", "all", "--json", "-").stdout)["fault"]
+    assert (fault["cause"], fault["log"]["file"], fault["log"]["line"]) == ("host-exception", "all/job.log", 2)
 
 
 def test_a_capsule_is_not_called_clean(cli, tmp_path):

@@ -41,7 +41,8 @@ def test_a_sampled_stray_read_gives_the_users_line_and_the_first_bad_byte(locate
     sanitizer(memcheck=bad_read(233, 4004) + bad_read(232, 4000))
     verdict = located(HEALTHY)
     fault = verdict.fault
-    assert fault.summary == "scatter read past the end of argument 1 (4,000 bytes), at offset 4,000"
+    assert (fault.kernel.partition("(")[0], "read" in fault.summary.split()) == ("scatter", True)
+    assert (fault.buffer.name, fault.buffer.size, fault.buffer.offset) == ("argument 1", 4000, 4000)
     assert (str(fault.source), fault.block, fault.thread) == ("/src/scatter.cu:11", (3, 0, 0), (232, 0, 0))
     assert (fault.launch.number, fault.launched_from.line, verdict.reproducer.confirmed) == (2, 3, True)
     assert calls() == ["memcheck in turn", "memcheck in turn", "memcheck separate"]

@@ -66,7 +66,8 @@ def test_a_freed_buffer_that_is_only_passed_is_a_warning(guarded):
 
 
 def test_a_copy_past_the_end_still_fails_and_is_named(guarded):
-    assert "4 bytes past the end" in guarded("assert write(buffer(), bytes(4008)) == 1").fault.summary
+    buffer = guarded("assert write(buffer(), bytes(4008)) == 1").fault.buffer
+    assert (buffer.size, buffer.offset, buffer.reach) == (4004, 4004, 4)
     assert guarded("assert write(buffer(), bytes(4004)) == 0").outcome == "clean"
 
 
@@ -98,5 +99,6 @@ def test_what_cannot_be_guarded_is_never_clean(guarded, monkeypatch):
 def test_the_kernel_that_made_an_infinity_is_named_if_the_host_reads_it(guarded):
     source = "a = buffer(); write(a, bytes(4004)); launch('invert', a, 5); launch('{}', a, 5); read(a, 5)"
     fault = guarded(source.format("twice"), numerics=True).fault
-    assert fault.summary == "invert turned finite inputs into Inf in argument 0"
+    assert (fault.cause, fault.kernel.partition("(")[0]) == ("non-finite", "invert")
+    assert "Inf" in fault.summary and "argument 0" in fault.summary
     assert guarded(source.format("put"), numerics=True).outcome == "clean"
