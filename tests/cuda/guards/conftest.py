@@ -34,7 +34,8 @@ def guarded(guarded_driver, tmp_path, monkeypatch):
 
     def run(source, **options):
         (tmp_path / "job.py").write_text("from guarded_program import *\n" + textwrap.dedent(source).lstrip())
-        verdict = firstfault.run([sys.executable, "-S", str(tmp_path / "job.py")], **(options or {"guard": True}))
+        flags = [] if options.get("numerics") else ["-S"]  # quicker, but it leaves --numerics inconclusive
+        verdict = firstfault.run([sys.executable, *flags, str(tmp_path / "job.py")], **(options or {"guard": True}))
         assert verdict.exit_status == 0
         return verdict
 
