@@ -82,3 +82,8 @@ def test_a_comparison_fits_the_schema_whatever_its_values(right, wrong):
 def test_the_schema_refuses_what_is_no_verdict():
     with pytest.raises(jsonschema.ValidationError, match="'fine' is not one of"):
         jsonschema.validate({"outcome": "fine", "summary": ""}, json.loads(SCHEMA.read_text()))
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / name for name in re.findall(r"\]\((docs/[^)#]+)", prose(ROOT / "README.md"))}
+    assert set(DOCS.rglob("*.md")) - linked == set()
