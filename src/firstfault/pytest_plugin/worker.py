@@ -81,12 +81,7 @@ class Worker:
         finally:
             self._wait_for_devices()
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        try:
-            return (yield)
-        finally:
-            self._wait_for_devices()
+    pytest_runtest_teardown = pytest_runtest_call
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         report.user_properties = [(name, _plain(value)) for name, value in report.user_properties]

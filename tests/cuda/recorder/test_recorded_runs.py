@@ -43,3 +43,12 @@ def test_with_no_dump_the_unfinished_launches_are_suspects(explained):
     verdict = explained("no-dump")
     assert (verdict.fault.cause, verdict.fault.kernel) == ("illegal-address", None)
     assert suspects(verdict) == ["poke (launch 1 and 2 more)", "touch (launch 4)"]
+
+
+@pytest.mark.parametrize("damage", [Path.touch, Path.mkdir], ids=["no-folder", "no-tables"])
+def test_a_damaged_recording_is_a_gap_and_the_others_are_still_read(explained, tmp_path, damage):
+    whole = explained("graph-overrun")
+    damage(tmp_path / "graph-overrun/processes/1-0")
+    verdict = firstfault.explain(tmp_path / "graph-overrun")
+    assert verdict.fault == whole.fault
+    assert any("process 1 " in text for text in set(verdict.not_checked) - set(whole.not_checked))

@@ -1,7 +1,7 @@
 """Explain one job's files: saved runs, logs, and dumps or other files that a platform reads."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from firstfault.model.errors import InputError
 from firstfault.model.event import Findings
 from firstfault.model.fault import Location, Step
 from firstfault.model.verdict import Verdict
-from firstfault.model.wording import counted
+from firstfault.model.wording import counted, first_few
 from firstfault.platforms import registry
 from firstfault.platforms.api import Platform
 from firstfault.workflows.analysis import load_verdict
@@ -25,7 +25,7 @@ from firstfault.workflows.analysis import load_verdict
 if TYPE_CHECKING:
     from firstfault.logs.catalogue import Catalogue
 
-_MOST_LISTED = 8
+_listed = partial(first_few, most=8)
 
 
 class Examiner:
@@ -134,11 +134,6 @@ def _refuse_if_nothing_to_read(inputs: Inputs, names: Sequence[str]) -> None:
         f"nothing to read: {_listed(inputs.empty or names)} {'is' if len(inputs.empty or names) == 1 else 'are'} empty",
         fix="errors usually go to standard error: capture them with 2>&1",
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def _with_file_lines(value: Any, exports: dict[str, Sequence[int]]) -> Any:

@@ -24,7 +24,7 @@ def advise(verdict: Verdict, run: SavedRun) -> Verdict:
     seconds = seconds_to_fault(fault, run)
     on_many_hosts = run.member and run.member.has_peers
     if seconds <= _SOON_SECONDS and not on_many_hosts:
-        text = f"Capture the launch and replay it alone. Each rerun takes about {duration(seconds)} to reach it:"
+        text = f"Capture the launch and replay it alone. Each rerun takes {duration(seconds)} to reach it:"
         verdict.next_steps.append(diagnose_step(text, run))
     else:
         verdict.next_steps += arming_steps(fault, run)
