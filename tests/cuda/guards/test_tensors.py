@@ -52,3 +52,15 @@ def test_an_unknown_version_runs_unchanged_and_is_listed(guarded):
     source = "torch = start_torch('3.0'); a, b = torch.tensor(512), torch.tensor(512)\n"
     verdict = guarded(source + "assert b - a == 512; launch('put', a, 0)")
     assert any("PyTorch 3.0 is not a version that we know" in text for text in verdict.not_checked)
+
+
+def test_poison_never_lands_on_what_our_own_checks_wrote(guarded):
+    source = """
+        hook = "/lib/firstfault/platforms/pytorch/inside/monitor.py"
+        exec(compile("def own_work(call, *args): return call(*args)", hook, "exec"))
+        torch = start_torch()
+        peaks = torch.tensor(4004)
+        own_work(launch, "put", peaks, 0)
+        assert read(peaks, 0) == 3
+    """
+    assert guarded(source).outcome == "clean"

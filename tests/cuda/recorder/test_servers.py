@@ -128,7 +128,7 @@ def test_diagnose_says_at_once_that_its_budget_cannot_reach_the_fault(watch_scri
 def test_diagnose_reruns_the_saved_command_and_keeps_a_fault_that_does_not_recur(watch_script, tmp_path, cli):
     watch_script(CRASHES)
     (tmp_path / "job.py").write_text("open('rerun', 'w')")
-    done = cli("diagnose", "--from", tmp_path / "run", "--trials", 2, "--json", "-", cwd="/")
+    done = cli("diagnose", "--from", tmp_path / "run", "--trials", 2, "--writable", tmp_path, "--json", "-", cwd="/")
     verdict = json.loads(done.stdout)
     assert (tmp_path / "rerun").exists() and verdict["fault"]["kernel"] == "crash"
     assert "it did not come again" in verdict["evidence"][-1]["text"]

@@ -24,6 +24,8 @@ struct check {
 
     /* Must call continue_launch once. What it queues before and after that goes on either side of the launch. */
     void (*around_launch)(struct launch_context *context);
+    /* Our Python hooks are about to launch a kernel, which is not recorded or checked. */
+    void (*before_own_launch)(void);
     /* The driver has taken a launch, and not into a graph. */
     void (*on_queued)(const struct launch *launch, handle stream);
 

@@ -23,7 +23,10 @@ static inline void launch_accepted(const struct launch *launch, handle stream) {
 
 static int launch_kernel(struct call *call, const struct request *request) {
     struct launch launch;
-    if (!describe_launch(&launch, request)) return FORWARD(0);
+    if (!describe_launch(&launch, request)) {
+        EACH_CHECK(before_own_launch) check->before_own_launch();
+        return FORWARD(0);
+    }
     /* A captured launch doesn't run now. It is recorded with its graph, unless it is refused. */
     bool captured = is_capturing(request->stream);
     if (!captured) {

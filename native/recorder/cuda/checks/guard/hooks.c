@@ -69,6 +69,7 @@ const struct check guard_check = {
     .enabled = enabled,
     .choose = choose,
     .around_launch = guard_launch,
+    .before_own_launch = flush_guards, /* or a waiting fill would poison its results */
     .before_call = flush_before_call,
     .on_unmap = guard_unmapped,
     .before_context_end = guard_context_ending,

@@ -7,6 +7,7 @@ import weakref
 from collections import defaultdict, deque
 from functools import partial
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -21,10 +22,9 @@ from .modules import name_of_tensor
 
 _RECENT_LOSSES = 100
 _EARLIER_LOSSES = 100
-_STEPS_ALWAYS_CHECKED = 100
-_SHARE_OF_TIME = 0.01  # after those, what checking the parameters may take of the host's time
-_SKIPS_SAVED_AT_ONCE = 64  # in a row; later ones change no verdict
-_STEPS_UNTIL_RETIRED = 8  # a GradScaler that has been idle for longer is no longer in use
+# Checking the parameters costs the host about 0.5 ms, which a GPU's step can't hide.
+_STEPS_ALWAYS_CHECKED, _STEPS_ALWAYS_CHECKED_ON_A_GPU = 100, 10
+_SHARE_OF_TIME = 0.005  # after those, what it may take of the host's time
 
 
 class History:
@@ -101,7 +101,8 @@ class Monitor(Listener):
         watched, step, start = self._optimizers.get(optimizer), self._training.step, time.perf_counter()
         with self._lock:
             if watched and not self._parameters_lost:
-                watched.left_out = step >= _STEPS_ALWAYS_CHECKED and start < watched.due
+                always = _STEPS_ALWAYS_CHECKED_ON_A_GPU if torch.cuda.is_initialized() else _STEPS_ALWAYS_CHECKED
+                watched.left_out = step >= always and start < watched.due
                 if not watched.left_out:
                     self._check(optimizer, watched, step)
                     watched.due = start + (time.perf_counter() - start) / _SHARE_OF_TIME
