@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Witness
 from firstfault.model.fault import Fault
+from firstfault.recorded.kernel_messages import concerning
 from firstfault.runfolder import kernel_log, transcript
 from firstfault.runfolder.folder import create_run
 from firstfault.runfolder.process_tree import Tree
@@ -115,7 +116,7 @@ def test_only_this_jobs_kernel_lines_are_blamed_on_it(tmp_path, cause, pid, kern
     if used_a_gpu:
         (tmp_path / "processes/500-0").mkdir(parents=True)
     event = Event(fault=Fault(cause=cause, summary="trouble", pid=pid), witness=Witness.SYSTEM_LOG)
-    findings = kernel_log.concerning(run, [event], Tree(tmp_path), Findings(gaps=["a hook did not load"]))
+    findings = concerning(run, [event], Tree(tmp_path), Findings(gaps=["a hook did not load"]))
     assert (bool(findings.events), bool(findings.warnings)) == (expected == "event", expected == "warning")
 
 
@@ -128,5 +129,5 @@ def test_a_kernels_fault_under_our_pid_counts_only_if_the_jobs_output_shows_one(
     run.pid, run.exit_status, run.kernel_pids = 500, status, True
     fault = Fault(cause=Cause.ILLEGAL_ADDRESS, summary="trouble", pid=500)
     own = Findings(events=[Event(fault=fault, witness=witness)] if witness else [])
-    findings = kernel_log.concerning(run, [Event(fault=fault, witness=Witness.SYSTEM_LOG)], Tree(tmp_path), own)
+    findings = concerning(run, [Event(fault=fault, witness=Witness.SYSTEM_LOG)], Tree(tmp_path), own)
     assert (bool(findings.events), findings.warnings) == (kept, [])

@@ -36,9 +36,6 @@ def _leaves(value: Any, path: tuple[str, ...], what: str) -> Iterator[tuple[str,
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, (*path, str(key)), what)
-    elif isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):  # numpy.ma's
-        yield ".".join(path), np.where(mask, np.zeros((), value.dtype), np.asarray(value))
-        yield ".".join((*path, "mask")), mask
     else:
         yield ".".join(path), value
 
@@ -58,6 +55,8 @@ def as_array(value: Any, what: str) -> Array:
         value = value.get()
     elif hasattr(value, "copy_to_host"):
         value = value.copy_to_host()
+    elif isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):  # numpy.ma's
+        value = np.where(mask, np.nan, value) if value.dtype.kind in "fc" else np.where(mask, "--", value.astype(str))
     array: Array = np.asarray("None" if value is None else value)
     if array.dtype.hasobject or array.dtype.kind == "T":
         if not all(isinstance(item, int | str) for item in array.flat):

@@ -25,6 +25,8 @@ _EARLIER_LOSSES = 100
 # Checking the parameters costs the host about 0.5 ms, which a GPU's step can't hide.
 _STEPS_ALWAYS_CHECKED, _STEPS_ALWAYS_CHECKED_ON_A_GPU = 100, 10
 _SHARE_OF_TIME = 0.005  # after those, what it may take of the host's time
+_SKIPS_SAVED_AT_ONCE = 64  # in a row; later ones change no verdict
+_STEPS_UNTIL_RETIRED = 8  # a GradScaler that has been idle for longer is no longer in use
 
 
 class History:
