@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
@@ -24,7 +25,7 @@ def without_secrets(data: Data) -> Data:
     A secret that is recognised in one place is also hidden where it stands alone or cut short.
     """
     masker = _Masker()
-    masked = _map_text(data, masker.hide_recognised)
+    masked = _map_text(data, cache(masker.hide_recognised))
     return cast(Data, _map_text(masked, masker.hide_repeats) if masker.pieces else masked)
 
 
