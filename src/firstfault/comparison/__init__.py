@@ -1,11 +1,4 @@
-"""Compare two results, and describe where and how they differ.
-
-readers/   open files, folders and tensors as named entries
-scan.py    mark each wrong value, in one pass over two arrays
-shapes/    classify the error by its position and its values
-text/      compare printed numbers, in tables and lines
-records/   compare unordered lists of records
-"""
+"""Compare two results, and describe where and how they differ."""
 
 import os
 from collections.abc import Sequence

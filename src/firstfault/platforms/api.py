@@ -15,7 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec import Struct, field
 
@@ -45,6 +46,11 @@ ReadRun = Callable[["SavedRun"], Findings]
 TellVariant = Callable[[str, str, bool], None]
 
 
+def lazy(name: str) -> Lazy[Any]:
+    """Name a part under platforms/: a module, `cuda.artifacts`, or something in one, `cuda.arming:arm`."""
+    return lambda: resolve_name(f"firstfault.platforms.{name if ':' in name else name + ':'}")
+
+
 class Platform(Struct, frozen=True, kw_only=True):
     name: str  # of its folder; also a capsule's `kind`, and the start of a device's id
     refine: Lazy[Refine] | None = None  # corrects the events that the signatures made
@@ -59,7 +65,7 @@ class Platform(Struct, frozen=True, kw_only=True):
     recorder_repairs: tuple[bytes, ...] = ()  # output of failures that do not happen with the recorder loaded
     step_tracer: Lazy[StepTracer] | None = None
     devices: Lazy[Devices] | None = None
-    health: Callable[[], list[Device]] | None = None  # reads error counters and temperatures
+    health: Lazy[Callable[[], list[Device]]] | None = None  # reads error counters and temperatures
     wait_for_devices: Lazy[Callable[[], None]] | None = None  # in the tests' process, after each test
     follow_variants: Lazy[Callable[[TellVariant], None]] | None = None  # reports what an autotuner launches
 

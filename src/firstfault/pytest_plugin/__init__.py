@@ -1,10 +1,4 @@
-"""`pytest --firstfault`. Every pytest run loads this module, so it only adds the options.
-
-supervisor   in the pytest that the user started, or an xdist worker: hands each test to the watched process
-process      starts that process, and reads its run folder
-reports      puts a verdict into a test's reports
-worker       in the watched process: runs the tests that it is given
-"""
+"""`pytest --firstfault`. Every pytest run loads this module, so it only adds the options."""
 
 import os
 import sys

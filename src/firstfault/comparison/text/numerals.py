@@ -18,10 +18,7 @@ _SPELLED = {
     )
     for decimal, grouping in ((".", ","), (",", "."))
 }
-_PLAIN = {
-    ".": str.maketrans("dD", "ee", "," + _SPACES),
-    ",": str.maketrans("dD,", "ee.", "." + _SPACES),
-}
+_PLAIN = {".": str.maketrans("dD", "ee", "," + _SPACES), ",": str.maketrans("dD,", "ee.", "." + _SPACES)}
 _NAN = re.compile(r"[+-]?(?:nan(?:\(\w*\))?|1\.#(?:qnan|snan|ind)\d*)|#(?:n/a|num!|div/0!|value!)|n/?a", re.IGNORECASE)
 _INFINITY = re.compile(r"([+-]?)(?:inf(?:inity)?|∞|1\.#inf\d*)", re.IGNORECASE)
 _FLOAT32_DIGITS = 9

@@ -1,27 +1,6 @@
 """NVIDIA GPUs through CUDA."""
 
-from collections.abc import Callable
-
-from firstfault.model.machine import Device
-from firstfault.platforms.api import Arm, ArtifactReader, Devices, Platform, ReadRun, Replayer
-
-
-def _artifacts() -> ArtifactReader:
-    from firstfault.platforms.cuda import artifacts
-
-    return artifacts
-
-
-def _arm() -> Arm:
-    from firstfault.platforms.cuda.arming import arm
-
-    return arm
-
-
-def _read_run() -> ReadRun:
-    from firstfault.platforms.cuda.recording import read_run
-
-    return read_run
+from firstfault.platforms.api import Platform, Replayer, lazy
 
 
 def _replayer() -> Replayer:
@@ -38,33 +17,15 @@ def _replayer() -> Replayer:
     )
 
 
-def _devices() -> Devices:
-    from firstfault.platforms.cuda.devices import opened, survey
-
-    return Devices(survey, opened)
-
-
-def _health() -> list[Device]:
-    from firstfault.platforms.cuda.health import read
-
-    return read()
-
-
-def _wait_for_devices() -> Callable[[], None]:
-    from firstfault.platforms.cuda.pytest_hooks import wait_for_devices
-
-    return wait_for_devices
-
-
 PLATFORM = Platform(
     name="cuda",
-    artifacts=_artifacts,
-    arm=_arm,
-    read_run=_read_run,
+    artifacts=lazy("cuda.artifacts"),
+    arm=lazy("cuda.arming:arm"),
+    read_run=lazy("cuda.recording:read_run"),
     replayer=_replayer,
-    devices=_devices,
-    health=_health,
-    wait_for_devices=_wait_for_devices,
+    devices=lazy("cuda.devices:DEVICES"),
+    health=lazy("cuda.health:read"),
+    wait_for_devices=lazy("cuda.pytest_hooks:wait_for_devices"),
     run_files=("processes/*-*", "dumps/*.core"),
     # Line information for code that is compiled at run time. Code that a cache already holds would have none.
     capture_variables={

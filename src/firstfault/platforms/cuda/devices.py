@@ -13,7 +13,7 @@ from firstfault.hardware.workbench import GROUP, DeviceFailed, Untestable, Words
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault, Step
 from firstfault.model.machine import Check, Device, Machine
-from firstfault.platforms.api import Survey
+from firstfault.platforms.api import Devices, Survey
 from firstfault.platforms.cuda import health
 from firstfault.platforms.cuda.arming import why_no_dumps
 from firstfault.platforms.cuda.driver import LIBRARY, Driver, DriverError
@@ -165,3 +165,6 @@ def opened(index: int) -> Iterator[_Workbench]:
         if not is_sticky(error.result) and cause is not Cause.UNKNOWN_DEVICE_ERROR:
             raise Untestable(str(error)) from error
         raise DeviceFailed(Fault(cause=cause, summary=str(error), code=spelled(error.result))) from error
+
+
+DEVICES = Devices(survey, opened)

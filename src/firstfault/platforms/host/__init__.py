@@ -1,12 +1,5 @@
 """The host: its kernel, schedulers, Python and compilers."""
 
-from firstfault.platforms.api import Platform, Refine
+from firstfault.platforms.api import Platform, lazy
 
-
-def _refine() -> Refine:
-    from firstfault.platforms.host.refine import refine
-
-    return refine
-
-
-PLATFORM = Platform(name="host", refine=_refine)
+PLATFORM = Platform(name="host", refine=lazy("host.refine:refine"))

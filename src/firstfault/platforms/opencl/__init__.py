@@ -1,20 +1,6 @@
 """OpenCL, on any device."""
 
-from collections.abc import Callable
-
-from firstfault.platforms.api import Arm, Devices, Platform, ReadRun, Replayer
-
-
-def _arm() -> Arm:
-    from firstfault.platforms.opencl.arming import arm
-
-    return arm
-
-
-def _read_run() -> ReadRun:
-    from firstfault.platforms.opencl.recording import read_run
-
-    return read_run
+from firstfault.platforms.api import Platform, Replayer, lazy
 
 
 def _replayer() -> Replayer:
@@ -23,25 +9,13 @@ def _replayer() -> Replayer:
     return Replayer(pack=packing.pack, replay=running.replay, check=oclgrind.check)
 
 
-def _devices() -> Devices:
-    from firstfault.platforms.opencl.devices import opened, survey
-
-    return Devices(survey, opened)
-
-
-def _wait_for_devices() -> Callable[[], None]:
-    from firstfault.platforms.opencl.pytest_hooks import wait_for_devices
-
-    return wait_for_devices
-
-
 PLATFORM = Platform(
     name="opencl",
-    arm=_arm,
-    read_run=_read_run,
+    arm=lazy("opencl.arming:arm"),
+    read_run=lazy("opencl.recording:read_run"),
     replayer=_replayer,
-    devices=_devices,
-    wait_for_devices=_wait_for_devices,
+    devices=lazy("opencl.devices:DEVICES"),
+    wait_for_devices=lazy("opencl.pytest_hooks:wait_for_devices"),
     run_files=("processes/*-*",),
     capture_variables={"PYOPENCL_NO_CACHE": "1"},  # the checker needs kernels that were built from source
     recorder_repairs=(b"unknown target CPU 'generic'",),  # see pocl_workaround.py

@@ -15,7 +15,7 @@ from firstfault.hardware.workbench import GROUP, DeviceFailed, Untestable, Words
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
 from firstfault.model.machine import Check, Device, Machine
-from firstfault.platforms.api import Survey
+from firstfault.platforms.api import Devices, Survey
 from firstfault.platforms.opencl.pocl_workaround import mend
 from firstfault.platforms.opencl.replay.oclgrind import find_library
 
@@ -142,3 +142,6 @@ def opened(index: int) -> Iterator[_Workbench]:
         if isinstance(error, cl.MemoryError | cl.LogicError):  # too little memory, or groups that are too large for it
             raise Untestable(str(error)) from error
         raise DeviceFailed(Fault(cause=Cause.UNKNOWN_DEVICE_ERROR, summary=str(error))) from error
+
+
+DEVICES = Devices(survey, opened)

@@ -1,50 +1,13 @@
 """PyTorch and the frameworks built on it."""
 
-from firstfault.platforms.api import Arm, ArtifactReader, Devices, Platform, ReadRun, Refine, StepTracer
-
-
-def _refine() -> Refine:
-    from firstfault.platforms.pytorch.refine import refine
-
-    return refine
-
-
-def _artifacts() -> ArtifactReader:
-    from firstfault.platforms.pytorch import artifacts
-
-    return artifacts
-
-
-def _arm() -> Arm:
-    from firstfault.platforms.pytorch.arming import arm
-
-    return arm
-
-
-def _read_run() -> ReadRun:
-    from firstfault.platforms.pytorch.recorded import read
-
-    return read
-
-
-def _step_tracer() -> StepTracer:
-    from firstfault.platforms.pytorch import rerun
-
-    return rerun
-
-
-def _devices() -> Devices:
-    from firstfault.platforms.pytorch.devices import survey
-
-    return Devices(survey)
-
+from firstfault.platforms.api import Platform, lazy
 
 PLATFORM = Platform(
     name="pytorch",
-    refine=_refine,
-    artifacts=_artifacts,
-    arm=_arm,
-    read_run=_read_run,
-    step_tracer=_step_tracer,
-    devices=_devices,
+    refine=lazy("pytorch.refine:refine"),
+    artifacts=lazy("pytorch.artifacts"),
+    arm=lazy("pytorch.arming:arm"),
+    read_run=lazy("pytorch.recorded:read"),
+    step_tracer=lazy("pytorch.rerun"),
+    devices=lazy("pytorch.devices:DEVICES"),
 )

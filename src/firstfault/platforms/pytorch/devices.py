@@ -3,7 +3,7 @@
 from importlib.metadata import PackageNotFoundError, version
 
 from firstfault.model.machine import Check, Machine
-from firstfault.platforms.api import Survey
+from firstfault.platforms.api import Devices, Survey
 
 
 def survey() -> Survey:
@@ -13,3 +13,6 @@ def survey() -> Survey:
         fix = "none is needed if the program's own Python has it"
         check = Check(name="NaN tracing", available=False, detail="this Python has no PyTorch", fix=fix)
     return Survey(machine=Machine(checks=[check]))
+
+
+DEVICES = Devices(survey)

@@ -1,14 +1,5 @@
 """Triton, whose kernels the CUDA platform records."""
 
-from collections.abc import Callable
+from firstfault.platforms.api import Platform, lazy
 
-from firstfault.platforms.api import Platform, TellVariant
-
-
-def _follow_variants() -> Callable[[TellVariant], None]:
-    from firstfault.platforms.triton.pytest_hooks import follow_variants
-
-    return follow_variants
-
-
-PLATFORM = Platform(name="triton", follow_variants=_follow_variants)
+PLATFORM = Platform(name="triton", follow_variants=lazy("triton.pytest_hooks:follow_variants"))

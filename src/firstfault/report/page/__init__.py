@@ -1,9 +1,4 @@
-"""Render a verdict as one self-contained HTML page, with no script and no request.
-
-page.html, style.css    the layout
-canvas                  what the drawings share
-timeline, memory, heat_map, losses, trials    one drawing each, or none where the verdict has no data for it
-"""
+"""Render a verdict as one self-contained HTML page, with no script and no request."""
 
 from importlib.metadata import version
 

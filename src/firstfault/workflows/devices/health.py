@@ -34,7 +34,7 @@ def _health() -> list[Device]:
     found: list[Device] = []
 
     def read() -> None:
-        registry.each(lambda platform: found.extend(platform.health()) if platform.health else None, [], "{}")
+        registry.each(lambda platform: found.extend(platform.health()()) if platform.health else None, [], "{}")
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()

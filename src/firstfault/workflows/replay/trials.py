@@ -18,11 +18,7 @@ from firstfault.platforms.api import CannotReplay, Replayed, Replayer
 from firstfault.workflows.replay.pack import replayer_of, short_name
 
 # One fault, as different devices and checkers see it.
-_ALIKE = (
-    HANGS,
-    {Cause.WRONG_RESULT, Cause.DATA_RACE},
-    {Cause.ILLEGAL_INSTRUCTION, Cause.UNKNOWN_DEVICE_ERROR},
-)
+_ALIKE = (HANGS, {Cause.WRONG_RESULT, Cause.DATA_RACE}, {Cause.ILLEGAL_INSTRUCTION, Cause.UNKNOWN_DEVICE_ERROR})
 
 
 def is_alike(one: Fault, other: Fault) -> bool:

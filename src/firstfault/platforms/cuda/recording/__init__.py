@@ -1,13 +1,4 @@
-"""Interpret what native/recorder/cuda wrote.
-
-process, codes    one process's tables, and the driver's error codes
-kernel_faults     a dump joined to its launch; without a dump, the unfinished launches
-suspects          several launches that could each be the one
-pointers          what a launch's arguments pointed to
-refusals          launches that the driver would not take
-calls             other failing calls, and out of memory
-non_finite        kernels that made NaN or Inf
-"""
+"""Interpret what native/recorder/cuda wrote."""
 
 from firstfault.model.event import Findings
 from firstfault.model.wording import counted

@@ -131,9 +131,7 @@ def replay(capsule: Capsule, device: str | None, repeat: int, scratch: Path, tim
     attempt = run_script(capsule, device, ["--repeat", str(repeat), "--out", out], scratch, timeout)
     require_launch(capsule, attempt, timeout)
     replayed = Replayed(
-        device=str(attempt.device),
-        outputs=[out / name for name in attempt.outputs],
-        seconds=attempt.seconds,
+        device=str(attempt.device), outputs=[out / name for name in attempt.outputs], seconds=attempt.seconds
     )
     fault = fault_of(capsule, attempt)
     if attempt.status is None and not attempt.outputs:

@@ -1,12 +1,4 @@
-"""Interpret what native/recorder/opencl wrote.
-
-process, arguments, codes   one process's tables, a launch's arguments, and OpenCL's error codes
-stops                       crashes, late errors and hangs
-overruns                    broken guards, touched guard pages and released buffers
-refusals                    launches that were refused, or that asked for more than the device has
-builds, calls               failed builds, and other failing calls
-non_finite                  where NaN and Inf began
-"""
+"""Interpret what native/recorder/opencl wrote."""
 
 from msgspec import Struct
 

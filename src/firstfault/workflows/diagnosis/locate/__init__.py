@@ -1,12 +1,4 @@
-"""The steps of `diagnose` that find the faulty launch, cut it out of its program and prove the cause.
-
-reruns           one watched run, which leaves the user's files alone
-session          the program's runs, within the budget
-recapture        a located fault: the run that captures its launch
-reproduce        that launch: replay, check, trace upstream
-not_reproduced   a fault that its launch alone does not show
-sample_launches  no located fault: check a sample of the launches, and run each twice
-"""
+"""The steps of `diagnose` that find the faulty launch, cut it out of its program and prove the cause."""
 
 import shutil
 import time
