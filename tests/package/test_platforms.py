@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from firstfault import explain, run
 from firstfault.platforms import registry
+from firstfault.workflows.analysis import logs
 
 CUDA_ERROR = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
 
@@ -75,3 +76,20 @@ def test_a_broken_platform_is_a_gap_and_the_program_runs(add_platform, part, tmp
 def test_a_reader_is_loaded_only_if_its_files_are_there(add_platform, pattern, outcome):
     add_platform(read_run=broken, run_files=(pattern,))
     assert run(["echo"]).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    "text", ["[[signature", "signature = 3", "[[signature]]\nid = 'vendor.a'\nmatch = '(a'\nrole = 'noise'"]
+)
+def test_a_malformed_signature_file_costs_only_its_platform(monkeypatch, tmp_path, text):
+    file = tmp_path / "vendor/signatures/vendor.toml"
+    file.parent.mkdir(parents=True)
+    file.write_text(text)
+    files = [*Path(registry.__file__).parent.glob("cuda/signatures/*.toml"), file]
+    monkeypatch.setattr(logs, "_catalogue", lambda *_: logs.load(files))
+    (tmp_path / "bad.log").write_text(CUDA_ERROR)
+    (tmp_path / "good.log").write_text("step 1\n")
+    verdict = explain(tmp_path / "bad.log")
+    assert verdict.fault.cause == "illegal-address"
+    assert sum("vendor" in gap for gap in verdict.not_checked) == 1
+    assert explain(tmp_path / "good.log").outcome == "inconclusive"

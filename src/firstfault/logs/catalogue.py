@@ -30,6 +30,7 @@ regex = cache(re.compile)
 class _Compiled(msgspec.Struct):
     content: SignatureFile
     databases: dict[str, bytes]
+    gaps: list[str]
 
 
 class Patterns:
@@ -56,7 +57,7 @@ class Patterns:
 
 class Catalogue:
     def __init__(self, compiled: _Compiled) -> None:
-        self.content = compiled.content
+        self.content, self.gaps = compiled.content, compiled.gaps
         self.passed_over: list[str] = []  # project files, each with the reason
         self.signatures = compiled.content.signature
         self.rare, self.common, self.progress, self.fields = (
@@ -151,10 +152,9 @@ def load(paths: Sequence[Path], project_file: Path | None = None) -> Catalogue:
     with contextlib.suppress(OSError, msgspec.DecodeError, hyperscan.error):
         return Catalogue(msgspec.msgpack.decode(cached.read_bytes(), type=_Compiled))
 
-    from firstfault.logs.compiling import databases, merged
+    from firstfault.logs.compiling import compile_files
 
-    content = merged(paths, project_file)
-    compiled = _Compiled(content, databases(content))
+    compiled = _Compiled(*compile_files(paths, project_file))
     with contextlib.suppress(OSError):
         _store(cached, msgspec.msgpack.encode(compiled))
     return Catalogue(compiled)

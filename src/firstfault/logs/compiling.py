@@ -25,12 +25,35 @@ else:
 _COLOURED_TROUBLE = r"(?i)(?:error|failed|fault|fatal|exception|aborted|killed):? ?\x1b"
 
 
-def merged(paths: Sequence[Path], project_file: Path | None = None) -> SignatureFile:
+def compile_files(
+    paths: Sequence[Path], project_file: Path | None
+) -> tuple[SignatureFile, dict[str, bytes], list[str]]:
+    """Return the signatures, their databases, and a gap for each platform that a malformed file leaves out."""
+    taught = [_taught(project_file)] if project_file else []  # an error here is the user's, and ends the command
+    try:
+        content = merged(paths, *taught)
+        return content, databases(content), []
+    except Exception as error:
+        broken = {}
+        for folder in dict.fromkeys(path.parent for path in paths):
+            try:
+                databases(_joined([path for path in paths if path.parent == folder]))
+            except Exception as reason:
+                broken[folder] = f"the {folder.parent.name} log signatures did not load: {reason}"
+        content = _joined([path for path in paths if path.parent not in broken], *taught)
+        return content, databases(content), list(broken.values()) or [f"a log signature is malformed: {error}"]
+
+
+def merged(paths: Sequence[Path], *taught: SignatureFile) -> SignatureFile:
+    whole = _joined(paths, *taught)
+    _refuse_undeclared_kinds(whole)
+    return whole
+
+
+def _joined(paths: Sequence[Path], *taught: SignatureFile) -> SignatureFile:
     whole = SignatureFile()
     parts = [msgspec.convert(_document(path), SignatureFile) for path in paths]
-    if project_file:
-        parts.append(_taught(project_file))
-    for part in parts:
+    for part in (*parts, *taught):
         for signature in part.signature:
             if signature.advice is None and signature.cause:
                 signature.advice = part.advice.get(signature.cause)
@@ -44,7 +67,6 @@ def merged(paths: Sequence[Path], project_file: Path | None = None) -> Signature
         whole.file_name += part.file_name
         whole.field += part.field
         whole.kinds |= part.kinds
-    _refuse_undeclared_kinds(whole)
     return whole
 
 
@@ -104,6 +126,7 @@ def _unanchored(pattern: str) -> str:
 
 def _database(patterns: dict[int, str], *, approximate: Container[int] = (), flags: int = 0) -> bytes:
     """An approximate pattern may use what Hyperscan lacks, such as a look-ahead, since `re` confirms every match."""
+    patterns = patterns or {0: r"\x00no pattern\x00"}  # Hyperscan refuses an empty database
     database = hyperscan.Database()
     database.compile(
         expressions=[_unanchored(pattern).encode() for pattern in patterns.values()],

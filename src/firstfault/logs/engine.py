@@ -22,6 +22,7 @@ def scan(sources: Sequence[Source], findings: Findings, catalogue: Catalogue, se
     job = Job(sources=list(sources), findings=findings)
     findings.rules += catalogue.content.rule
     findings.not_checked += catalogue.passed_over
+    findings.gaps += [gap for gap in catalogue.gaps if gap not in findings.gaps]
     scanner = Scanner(catalogue, alone=len(sources) == 1)
     for source in sources:
         if source.is_log:

@@ -1,5 +1,6 @@
 """Build the labelled rows under a verdict's headline, which every report format shares."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,12 +60,13 @@ def listed(label: str, notes: Sequence[Note], most: int) -> Iterator[Row]:
         yield Row("", f"and {len(notes) - most:,} more, which --json lists")
 
 
-def short(location: Location) -> str:
-    """A place under the working folder is written relative to it."""
+def short(text: Location | str) -> str:
+    """Write a place under the working folder relative to it: a location, or each FILE:LINE in a note."""
     try:
-        return str(location).removeprefix(f"{Path.cwd()}/")
+        folder = re.escape(f"{Path.cwd()}/")
     except FileNotFoundError:
-        return str(location)
+        return str(text)
+    return re.sub(f"^{folder}" if isinstance(text, Location) else rf"(?<!\S){folder}(?=[^:]+:\d)", "", str(text))
 
 
 def _clipped(line: str) -> str:
@@ -75,7 +77,7 @@ def _row(label: str, note: Note) -> Row:
     repeats = f" ({note.count:,} times)" if note.count > 1 else ""
     place = f" [{short(note.log)}]" if note.log else ""
     certainty = None if note.certainty is Certainty.OBSERVED else note.certainty
-    return Row(label, note.text + repeats + place, certainty, note.lines)
+    return Row(label, short(note.text) + repeats + place, certainty, note.lines)
 
 
 def _origin(fault: Fault) -> Iterator[str]:
