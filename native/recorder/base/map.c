@@ -1,8 +1,5 @@
 #include "base/map.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct map_entry {
     uint64_t key;
     void *value; /* NULL marks a free entry */

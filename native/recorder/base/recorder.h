@@ -2,10 +2,17 @@
  * docs/development/recorder.md has its layers, and the rules for all code in it. */
 #pragma once
 
+/* The standard headers that most files need, which they do not repeat. */
+#include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -1,7 +1,4 @@
 /* Starts recording at a process's first GPU call, and lists what goes unwatched. */
-#include <errno.h>
-#include <limits.h>
-#include <unistd.h>
 
 #include "base/map.h"
 #include "base/table.h"

@@ -1,10 +1,7 @@
 #include "base/symbols.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <link.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/recorder.h"
 

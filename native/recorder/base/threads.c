@@ -1,7 +1,6 @@
 /* The recorder's lock, its own threads, and what happens at a fork. */
 #include <signal.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/recorder.h"
 

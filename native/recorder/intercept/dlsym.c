@@ -3,7 +3,6 @@
  * Sanitizers and allocators call dlsym before they are ready themselves, so the path for any other name
  * calls nothing but the real one. */
 #include <dlfcn.h>
-#include <stdio.h>
 
 #include "intercept/intercept.h"
 

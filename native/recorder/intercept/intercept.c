@@ -1,8 +1,5 @@
 #include "intercept/intercept.h"
 
-#include <stdio.h>
-#include <string.h>
-
 static struct binding bindings[1024];
 static size_t binding_count;
 static THREAD_LOCAL bool forwarding;

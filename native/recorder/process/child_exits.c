@@ -1,10 +1,8 @@
 /* Notes each child that a signal ended or that exited with an error, as its parent learns of it: scripts and launchers
  * often keep that to themselves. Nothing here touches the child, so its handlers and core dump stay as they were. */
-#include <errno.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "process/journal.h"
 

@@ -2,10 +2,6 @@
  * libc's functions call one another directly, so each needs its own hook. */
 #include <spawn.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "process/preload_check.h"
 

@@ -1,12 +1,9 @@
 /* Answers questions about the foreground job that are put to the pseudo-terminal which carries the program's output.
  * It is nobody's controlling terminal, so a shell would go without job control, and scp without its progress meter. */
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "process/journal.h"
 

@@ -1,13 +1,10 @@
 #include "process/journal.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 #define MOST_BYTES (2 << 20)
 #define LONGEST_TEXT 1024

@@ -1,13 +1,10 @@
 /* Notes the files that a rank opens to overwrite, so that two ranks writing one file can be told. */
 #undef _FORTIFY_SOURCE /* which defines `open` in the header */
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "process/journal.h"
 #include "process/overwrites.h"

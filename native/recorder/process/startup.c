@@ -1,11 +1,6 @@
 /* What the recorder does when a new program starts. */
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "process/journal.h"
 

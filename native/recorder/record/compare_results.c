@@ -1,7 +1,6 @@
 /* Two results of one launch. Nothing says what type their values have, so a difference is excused if any
  * floating-point format makes it small, or if the same words stand in another order, as atomics leave them. */
 #include <math.h>
-#include <string.h>
 
 #include "record/capture.h"
 

@@ -1,7 +1,5 @@
 #include "record/non_finite.h"
 
-#include <string.h>
-
 static double half_value(uint16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
     double size = exponent == 31 ? (fraction ? NAN : INFINITY)

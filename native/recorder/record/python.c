@@ -3,9 +3,6 @@
 #include "record/python.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/map.h"
 

@@ -1,7 +1,5 @@
 #include "record/records.h"
 
-#include <string.h>
-
 #include "base/map.h"
 
 ROW(progress, uint64_t stream; uint64_t finished; uint32_t api; int32_t device;);

@@ -2,11 +2,7 @@
 #undef _FORTIFY_SOURCE /* which defines `vfprintf` in the header */
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "cuda/checks/check.h"
 #include "intercept/libc.h"

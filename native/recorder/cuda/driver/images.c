@@ -1,9 +1,6 @@
 #include "cuda/driver/images.h"
 
 #include <elf.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* nvcc wraps a pointer to the fat binary in this. */
 struct wrapper {

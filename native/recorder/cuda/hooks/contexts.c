@@ -1,5 +1,4 @@
 /* The end of streams and contexts. */
-#include <string.h>
 
 #include "cuda/hooks/hooks.h"
 

@@ -1,9 +1,6 @@
 /* The list of checks, and which handler each driver function gets. */
 #include "cuda/hooks/hooks.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "cuda/checks/dump/dumps.h"
 
 /* A launch passes through these in order, so numerics reads its buffers outside the guard's kernels. Of the handlers

@@ -1,5 +1,4 @@
 /* The launch path: the three ways to launch a kernel, and the launch of a graph. */
-#include <stdlib.h>
 
 #include "cuda/hooks/hooks.h"
 #include "cuda/state/graphs.h"

@@ -1,5 +1,4 @@
 /* Which launches are known to have finished: those that the program has successfully waited for. */
-#include <stdlib.h>
 
 #include "base/map.h"
 #include "cuda/hooks/hooks.h"

@@ -1,7 +1,5 @@
 #include "cuda/state/graphs.h"
 
-#include <stdlib.h>
-
 #include "base/map.h"
 
 enum { MOST_CAPTURED = 1 << 18 };

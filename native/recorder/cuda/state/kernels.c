@@ -1,9 +1,5 @@
 #include "cuda/state/kernels.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/map.h"
 #include "cuda/state/devices.h"
 #include "cuda/state/modules.h"

@@ -1,7 +1,5 @@
 #include "cuda/state/modules.h"
 
-#include <stdlib.h>
-
 #include "base/map.h"
 
 struct module {

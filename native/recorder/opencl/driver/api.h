@@ -1,9 +1,6 @@
 /* The part of OpenCL that the recorder uses, declared here so that it builds without OpenCL's headers. */
 #pragma once
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/recorder.h"
 
 typedef void *handle;

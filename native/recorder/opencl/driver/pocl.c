@@ -2,7 +2,6 @@
  * such as AMD's Zen 5: it asks the compiler for the target "generic", which is not one. It has no setting for the
  * target, so we replace that name in its record of the device with the one that later versions choose. */
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include "opencl/driver/api.h"
 

@@ -1,5 +1,4 @@
 /* Creating kernels and setting their arguments. */
-#include <stdio.h>
 
 #include "opencl/hooks/hooks.h"
 

@@ -1,5 +1,4 @@
 /* Building and linking programs. We add the option that keeps the parameters' names. */
-#include <stdio.h>
 
 #include "opencl/hooks/hooks.h"
 #include "opencl/state/programs.h"

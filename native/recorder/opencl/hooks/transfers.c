@@ -1,6 +1,5 @@
 /* Reads, writes, copies and mappings: their failures, and what last wrote each buffer. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "opencl/hooks/hooks.h"
 

@@ -1,8 +1,6 @@
 /* Kernels, their parameters' names and types, and the arguments last set. */
 #include "opencl/state/kernels.h"
 
-#include <stdio.h>
-
 #include "base/map.h"
 #include "opencl/state/programs.h"
 

@@ -3,7 +3,6 @@
 #include "opencl/state/pending.h"
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/settings.h"
 

@@ -2,10 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/map.h"
 #include "opencl/state/devices.h"

@@ -2,8 +2,6 @@
  * this code runs. Call everything unlocked. platforms/cuda/replay/packing.py reads the files that it writes. */
 #pragma once
 
-#include <stdio.h>
-
 #include "record/capture.h"
 #include "cuda/checks/guard/guard.h"
 

@@ -2,8 +2,6 @@
 #include <ctype.h>
 #include <dlfcn.h>
 #include <elf.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "cuda/checks/capture/capture.h"
 #include "cuda/driver/images.h"

@@ -1,6 +1,5 @@
 /* A launch inside a graph has no call of its own to wrap. So when a graph holds a wanted kernel, its nodes are run
  * one by one on the launching stream, in an order that its edges allow, from a private copy of the graph. */
-#include <stdlib.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"

@@ -1,5 +1,4 @@
 /* Which driver functions are wrapped while capturing. */
-#include <string.h>
 
 #include "cuda/checks/capture/capture.h"
 

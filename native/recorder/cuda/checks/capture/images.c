@@ -1,9 +1,6 @@
 /* The image that each kernel was loaded from. */
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"

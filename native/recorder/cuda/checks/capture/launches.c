@@ -1,6 +1,4 @@
 /* Decides, for each launch, whether and how it is captured. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "cuda/checks/capture/capture.h"
 

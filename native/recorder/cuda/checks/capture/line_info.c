@@ -1,8 +1,6 @@
 /* Turns line information on for what NVRTC compiles, when `diagnose` asks. It changes no instruction. */
 #include <dlfcn.h>
 #include <execinfo.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "intercept/intercept.h"
 

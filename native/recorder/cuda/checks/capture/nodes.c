@@ -1,5 +1,4 @@
 /* One node of a graph, as an ordinary call on a stream. */
-#include <string.h>
 
 #include "cuda/checks/capture/capture.h"
 

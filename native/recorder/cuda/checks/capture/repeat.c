@@ -1,7 +1,5 @@
 /* Runs a launch twice on the same inputs. Copies and comparisons stay on the device until two results differ.
  * The program goes on with the last result. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"

@@ -1,6 +1,5 @@
 /* Runs a launch that is being captured. A fault takes the device's memory with it, so the inputs are copied to the host
  * first. They reach the disk only if the launch turns out to be wanted. */
-#include <unistd.h>
 
 #include "cuda/checks/capture/capture.h"
 

@@ -1,6 +1,5 @@
 /* A snapshot's files: the image, each region's bytes, and launch.json for all else. Text is given by its text_id. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "cuda/checks/capture/capture.h"
 

@@ -1,7 +1,5 @@
 /* The memory that a launch can reach. Parameters have no types, so any aligned word that falls in a live allocation
  * counts as a pointer: in a parameter, in a variable of the module, or in memory that one of those points to. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"

@@ -1,8 +1,6 @@
 /* What last touched each address: the copies and fills that wrote it, and the launches that were given it. Which of
  * a kernel's pointers it writes through is left to the reader, which has its signature. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "cuda/checks/capture/capture.h"

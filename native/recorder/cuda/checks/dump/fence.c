@@ -5,8 +5,6 @@
  * fence. Only the latest launch is fenced, in its own stream, so a fence never waits for room that a later kernel
  * holds. */
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "cuda/checks/dump/dumps.h"
 

@@ -1,6 +1,4 @@
 /* The records of buffers, and finding one by address. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "cuda/checks/guard/state.h"
 

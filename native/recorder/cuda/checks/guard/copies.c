@@ -1,5 +1,4 @@
 /* Copies and memsets. The driver refuses one that leaves its allocation, but would now let it run into a zone. */
-#include <string.h>
 
 #include "cuda/checks/guard/state.h"
 

@@ -1,5 +1,4 @@
 /* The guard as a check, and the driver functions that behave differently under --guard. */
-#include <string.h>
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"

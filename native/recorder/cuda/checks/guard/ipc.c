@@ -1,5 +1,4 @@
 /* Calls that would show that a guarded buffer is not at the start of its allocation. */
-#include <string.h>
 
 #include "cuda/checks/guard/state.h"
 

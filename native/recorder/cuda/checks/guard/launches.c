@@ -1,5 +1,4 @@
 /* Which zones are checked around a launch: those of its arguments, or all of them in a program that has few. */
-#include <string.h>
 
 #include "cuda/checks/guard/state.h"
 

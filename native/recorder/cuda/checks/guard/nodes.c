@@ -1,5 +1,4 @@
 /* Our checks are nodes in a captured graph. A program that looks at its graph is shown only its own. */
-#include <stdlib.h>
 
 #include "cuda/checks/guard/state.h"
 

@@ -1,5 +1,4 @@
 /* What the guards found, as tables in the run folder. platforms/cuda/recording/guards/ interprets them. */
-#include <string.h>
 
 #include "cuda/checks/guard/state.h"
 

@@ -4,12 +4,7 @@
  * call that tells PyTorch's profiler. Both are private to PyTorch, so the version, the allocator's class and each
  * result are checked. */
 #include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"

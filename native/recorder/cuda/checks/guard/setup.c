@@ -1,5 +1,4 @@
 /* Sets the guard up in a CUDA context at its first use, and checks every zone a last time when it ends. */
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "cuda/checks/dump/dumps.h"

@@ -1,6 +1,5 @@
 /* Filling new buffers, and keeping that ahead of their first use. A program may allocate a tensor in one stream and
  * write it in another with no wait between them, so that other stream is made to wait for the fill. */
-#include <stdlib.h>
 
 #include "record/capture.h"
 #include "cuda/checks/guard/state.h"

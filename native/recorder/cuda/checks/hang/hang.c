@@ -1,7 +1,5 @@
 /* --hang-after. After each launch, its stream writes the launch's number into host memory. A thread of ours
  * watches those numbers, so it needs no driver call, which could block behind the stuck kernel. */
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "cuda/checks/dump/dumps.h"
 

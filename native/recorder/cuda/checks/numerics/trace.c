@@ -1,7 +1,5 @@
 /* Finds the launches that make NaN or Inf from finite inputs, and follows those values to the host. */
 #include <link.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "record/non_finite.h"

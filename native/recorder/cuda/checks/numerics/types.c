@@ -1,7 +1,5 @@
 /* A kernel's argument types, from its demangled name. */
 #include <dlfcn.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "base/map.h"
 #include "cuda/checks/numerics/numerics.h"

@@ -3,12 +3,10 @@
  * Stepping aside means putting back the handler that we displaced and letting the instruction fault again, so that
  * handler runs exactly as it would have. The next launch puts ours back on top. */
 #include <dlfcn.h>
-#include <errno.h>
 #include <execinfo.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <ucontext.h>
-#include <unistd.h>
 
 #include "opencl/checks/check.h"
 

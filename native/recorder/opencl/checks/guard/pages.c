@@ -5,7 +5,6 @@
  * The buffer ends as near to the closed pages as the device's alignment allows. A closed page that is touched is
  * opened, filled with the pattern, so that the program runs on and the check can see how far the damage reaches. */
 #include <sys/mman.h>
-#include <unistd.h>
 #include <wchar.h>
 
 #include "opencl/checks/guard/guard.h"

@@ -1,6 +1,5 @@
 /* --hang-after: ends the process when a device has been busy with one launch for too long. */
 #include <signal.h>
-#include <unistd.h>
 
 #include "opencl/checks/check.h"
 

@@ -1,7 +1,6 @@
 /* A launch's files: N.bin for each span, program.bin if there is no source, and launch.json, which
  * platforms/opencl/replay/packing.py reads. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "opencl/checks/inspect/inspect.h"
 
