@@ -8,8 +8,8 @@ import pytest
 from scipy.special import erf
 
 from comparison.planting import to_tf32
+from comparison.printed import compare_outputs
 from firstfault import compare
-from firstfault.comparison import compare_outputs
 
 FOREIGN = re.compile(r"TF32|float16|float8|narrow|fast math|flipped|faulty|hardware|race\b|uninitiali|never written")
 SEEDS = range(12)

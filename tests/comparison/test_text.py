@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from comparison.printed import compare_outputs
 from firstfault import compare
-from firstfault.comparison import compare_outputs
 from firstfault.model.errors import InputError
 
 TABLE = np.array([[1, 1234.5, -0.25], [2, 0.125, 3.0], [3, -7.75, 1e-7]])

@@ -9,7 +9,7 @@ import numpy as np
 from firstfault.capsules.format import Capsule, CapturedBuffer
 from firstfault.comparison.number_types import dtype_named, float_format
 from firstfault.comparison.storage import Array
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.storage.private import make_output_folder, open_private
 
 
@@ -44,11 +44,9 @@ def _stems(capsule: Capsule) -> Iterator[tuple[CapturedBuffer, str]]:
 
 
 def make_export_folder(folder: Path) -> None:
-    try:
+    with as_input_error(f"cannot make the folder {folder}"):
         if not make_output_folder(folder):
             raise InputError(f"{folder} is not empty", fix="give --export a new or empty folder")
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def export(capsule: Capsule, source: Path, folder: Path, stage: str) -> None:
@@ -59,8 +57,5 @@ def export(capsule: Capsule, source: Path, folder: Path, stage: str) -> None:
         values = values_in(source / buffer.file, buffer.dtype)
         if values.dtype.isbuiltin == 2:  # .npy has no name for bfloat16 or the other types of ml-dtypes
             values = values.astype(np.float32 if float_format(values.dtype) else np.int8)
-        try:
-            with open_private(folder / f"{stem}.{stage}.npy") as file:
-                np.save(file, values)
-        except OSError as error:
-            raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+        with as_input_error(f"cannot write to {folder}"), open_private(folder / f"{stem}.{stage}.npy") as file:
+            np.save(file, values)

@@ -1,4 +1,4 @@
-"""The command line. These modules only parse arguments: each `cli/NAME.py` has a `register(app)`."""
+"""The command line. Each `cli/NAME.py` only parses arguments, and has `SUMMARY`, `EXAMPLES` and a function `NAME`."""
 
 import io
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from firstfault.cli._help import examples
+from firstfault.cli._help import Command, examples
 from firstfault.cli._output import EXIT_STATUS
 from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
@@ -53,7 +53,10 @@ def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(epilog=_EXAMPLES)(_firstfault)
     for name in commands:
-        import_module(f"{__name__}.{name}").register(app)
+        module = import_module(f"{__name__}.{name}")
+        settings = {"allow_interspersed_args": name not in ("run", "diagnose")}  # the program's options are its own
+        command = app.command(cls=Command, short_help=module.SUMMARY, epilog=module.EXAMPLES, context_settings=settings)
+        command(getattr(module, name))
     return app
 
 

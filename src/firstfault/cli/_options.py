@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.report.recognise import is_csv_report, is_html_report, is_json_report
 
 STANDARD_OUTPUT = "-"
@@ -38,13 +38,11 @@ class ReportKind(NamedTuple):
     def check_file(self, target: str) -> None:
         """Refuse a file that cannot be written, or that holds anything but an earlier report of this kind."""
         path = Path(target)
-        try:
+        with as_input_error(f"cannot write the report to {target}"):
             if path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/", os.W_OK):
                 fix = "name a file in a folder that you can write to"
                 raise InputError(f"cannot write the report to {target}", fix=fix)
             replaceable = is_open_stream(target) or self._may_replace(path)
-        except OSError as error:
-            raise InputError(f"cannot write the report to {target}: {error.strerror}") from error
         # `explain --json *.jsonl` must not cost the user a log, nor `run --json ./app 5` a program.
         if not replaceable:
             raise InputError(

@@ -2,11 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
 from firstfault.cli._options import HTML, JSON, STANDARD_OUTPUT, ReportKind, is_open_stream
 from firstfault.model.cause import Outcome
-from firstfault.model.errors import InputError
+from firstfault.model.errors import as_input_error
 from firstfault.model.verdict import Verdict
 from firstfault.report.as_json import as_json
 from firstfault.report.text import inert
@@ -28,10 +28,10 @@ def deliver(
     *,
     brief_when_clean: bool = False,
     json: bytes | None = None,
-) -> None:
+) -> int:
     """Write the files that were asked for, and show the verdict on `stream` unless one of them is going there.
 
-    For a batch, `verdict` is the overview, and `json` takes its place in the JSON file.
+    Return its exit status. For a batch, `verdict` is the overview, and `json` takes its place in the JSON file.
     """
     try:
         if stream and (stream is not sys.stdout or STANDARD_OUTPUT not in reports):
@@ -43,6 +43,7 @@ def deliver(
             from firstfault.report.page import as_html
 
             write_report(as_html(verdict), reports.html_file, HTML)
+    return EXIT_STATUS[verdict.outcome]
 
 
 def _show(verdict: Verdict, stream: TextIO, *, markdown: bool, brief: bool) -> None:
@@ -71,8 +72,6 @@ def write_report(content: bytes, target: str, kind: ReportKind) -> None:
         print_bytes(content)
         return
     kind.check_file(target)  # again: the program may have written a file of that name meanwhile
-    try:
-        with open_private(Path(target), "ab" if is_open_stream(target) else "wb") as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"cannot write the report to {target}: {error.strerror}") from error
+    mode: Literal["ab", "wb"] = "ab" if is_open_stream(target) else "wb"
+    with as_input_error(f"cannot write the report to {target}"), open_private(Path(target), mode) as file:
+        file.write(content)

@@ -4,26 +4,22 @@ from typing import Annotated
 
 import typer
 
-from firstfault.cli._help import Command, examples
+from firstfault.cli._help import examples
 from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
-from firstfault.cli._output import EXIT_STATUS, Reports, deliver
+from firstfault.cli._output import Reports, deliver
 from firstfault.model.errors import InputError
 
 _PATHS = "The reference, then the result to judge: files or folders. Several results show whether an error moves."
 _EACH = "There is no reference: the folders hold replicas of work units. Name each unit's odd one out."
 _UNIT = "With --each: a regular expression whose first group finds the work unit in a result's path."
-_SUMMARY = "Say where and how two results differ."
-_EXAMPLES = examples(
+SUMMARY = "Say where and how two results differ."
+EXAMPLES = examples(
     ("See where and how a GPU's result is wrong", "compare cpu.npy gpu.npy"),
     ("Compare raw files, with a tolerance", "compare --dtype float32 --shape 64,128 --rtol 1e-4 cpu.bin gpu.bin"),
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command("compare", cls=Command, short_help=_SUMMARY, epilog=_EXAMPLES)(_compare)
-
-
-def _compare(
+def compare(
     paths: Annotated[list[str], typer.Argument(metavar="EXPECTED ACTUAL...", help=_PATHS, show_default=False)],
     rtol: Annotated[
         float | None, typer.Option(metavar="X", help="Allow this error, relative to the expected value.")
@@ -80,8 +76,7 @@ def _compare(
         lines = None if json_file is None else as_json_lines(batch.jobs)
     else:
         verdict = compare_results(paths[0], paths[1:], options)
-    deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown), json=lines)
-    raise typer.Exit(EXIT_STATUS[verdict.outcome])
+    raise typer.Exit(deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown), json=lines))
 
 
 def _lengths(shape: str) -> list[int]:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from firstfault.cli._help import Command, examples
+from firstfault.cli._help import examples
 from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
-from firstfault.cli._output import EXIT_STATUS, Reports, deliver
+from firstfault.cli._output import Reports, deliver
 from firstfault.model.errors import InputError
 
 _TRIALS = "Run this many trials (of each setting, with --vary). By default, as many as it takes."
@@ -22,18 +22,12 @@ _DEVICE = "Give two or more, to find the first launch whose results differ betwe
 _CAPSULE_LIMIT = "The most data to capture for one launch, or for all the samples together. The default is 4G."
 _RESUME = "Go on with the diagnosis saved in DIR (--resume DIR), or with the last one from this folder."
 _WRITABLE = "Let the reruns really change this file or folder. All other changes are thrown away. Repeatable."
-_SUMMARY = "Rerun a program to find where and when it fails."
-_EXAMPLES = examples(
+SUMMARY = "Rerun a program to find where and when it fails."
+EXAMPLES = examples(
     ("Find the faulty launch, and replay it alone", "diagnose -- python train.py"),
     ("Find the size at which it begins to fail", "diagnose --vary n=1..1000000 -- ./app {n}"),
     ("Measure how often it is wrong", "diagnose --trials 500 --reference './app --cpu' -- ./app"),
 )
-
-
-def register(app: typer.Typer) -> None:
-    app.command(
-        cls=Command, short_help=_SUMMARY, epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False}
-    )(diagnose)
 
 
 def diagnose(
@@ -100,5 +94,4 @@ def diagnose(
         stdin=0,
         progress=True,
     )
-    deliver(verdict, sys.stderr, Reports(json_file, html_file, markdown))
-    raise typer.Exit(EXIT_STATUS[verdict.outcome])
+    raise typer.Exit(deliver(verdict, sys.stderr, Reports(json_file, html_file, markdown)))

@@ -3,22 +3,18 @@ from typing import Annotated
 
 import typer
 
-from firstfault.cli._help import Command, examples
+from firstfault.cli._help import examples
 from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
-from firstfault.cli._output import EXIT_STATUS, Reports, deliver
+from firstfault.cli._output import Reports, deliver
 
 _TEST = "Also run short known-answer tests of each device's memory and arithmetic."
 _DEVICE = "Test only this device, such as cuda:0. Repeatable."
 _MEMORY = "Test this much of each device, such as 8G. By default, half of a CUDA GPU's free memory."
-_SUMMARY = "List the devices, and test the hardware."
-_EXAMPLES = examples(
+SUMMARY = "List the devices, and test the hardware."
+EXAMPLES = examples(
     ("See what is here, and what can be checked", "doctor"),
     ("Test one GPU's memory and arithmetic", "doctor --test --device cuda:1"),
 )
-
-
-def register(app: typer.Typer) -> None:
-    app.command(cls=Command, short_help=_SUMMARY, epilog=_EXAMPLES)(doctor)
 
 
 def doctor(
@@ -33,5 +29,4 @@ def doctor(
     from firstfault.commands.doctor import doctor
 
     verdict = doctor(test=test, devices=device or [], memory=memory)
-    deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown))
-    raise typer.Exit(EXIT_STATUS[verdict.outcome])
+    raise typer.Exit(deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown)))

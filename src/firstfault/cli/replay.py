@@ -4,23 +4,19 @@ from typing import Annotated
 
 import typer
 
-from firstfault.cli._help import Command, examples
+from firstfault.cli._help import examples
 from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
-from firstfault.cli._output import EXIT_STATUS, Reports, deliver
+from firstfault.cli._output import Reports, deliver
 
 _DEVICE = "Run it here: a GPU's number, or part of an OpenCL device's name. Give several to compare their results."
 _CHECK = "Also run it under compute-sanitizer or Oclgrind, for bounds, races and uninitialised reads."
 _EXPORT = "Write every buffer, before and after the launch, as .npy files in this new or empty folder."
 _DTYPE = "The type of a buffer's values, or of every buffer that has none: argument0=float16, or float32. Repeatable."
-_SUMMARY = "Run one captured launch again, alone."
-_EXAMPLES = examples(
+SUMMARY = "Run one captured launch again, alone."
+EXAMPLES = examples(
     ("Find the line and thread of a stray access or a race", "replay --check capsule"),
     ("See whether two GPUs agree", "replay --device 0 --device 1 --repeat 100 capsule"),
 )
-
-
-def register(app: typer.Typer) -> None:
-    app.command(cls=Command, short_help=_SUMMARY, epilog=_EXAMPLES)(replay)
 
 
 def replay(
@@ -44,5 +40,4 @@ def replay(
     verdict = replay(
         capsule, devices=device or [], repeat=repeat, check=check, export=export, dtypes=dtype or [], timeout=timeout
     )
-    deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown))
-    raise typer.Exit(EXIT_STATUS[verdict.outcome])
+    raise typer.Exit(deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown)))

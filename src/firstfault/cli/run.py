@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from firstfault.cli._help import Command, examples
+from firstfault.cli._help import examples
 from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
 from firstfault.cli._output import Reports, deliver
 from firstfault.model.cause import Outcome
@@ -26,18 +26,12 @@ _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made th
 _AGAINST = "Check each PyTorch operator's result against the CPU's."
 _HANG_AFTER = "When the device has finished nothing for S seconds, end the kernel and say where it was stuck."
 _NO_DUMP = "Take no GPU core dump of a CUDA fault. The verdict then lists suspects. The default under MPS."
-_SUMMARY = "Run a program once, and say what went wrong first."
-_EXAMPLES = examples(
+SUMMARY = "Run a program once, and say what went wrong first."
+EXAMPLES = examples(
     ("Find a crash's kernel, line and cause", "run -- python train.py"),
     ("Catch an overrun that does not crash", "run --guard -- ./app"),
     ("Find where a NaN began, and write a page to share", "run --numerics --html nan.html -- python train.py"),
 )
-
-
-def register(app: typer.Typer) -> None:
-    app.command(
-        cls=Command, short_help=_SUMMARY, epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False}
-    )(run)
 
 
 def run(

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from firstfault.comparison.dispatch import Options, compare_contents
-from firstfault.comparison.entries import Entries, Text
+from firstfault.comparison.dispatch import Options
+from firstfault.comparison.entries import Entries
 from firstfault.comparison.readers.files import Reading, read_path
 from firstfault.comparison.readers.objects import entries_of
 from firstfault.comparison.repeats import across_runs
@@ -15,7 +15,7 @@ from firstfault.comparison.results import compare_entries
 from firstfault.comparison.tolerance import Tolerance
 from firstfault.model.verdict import Verdict
 
-__all__ = ["Options", "Reading", "Tolerance", "compare_outputs", "compare_results"]
+__all__ = ["Options", "Reading", "Tolerance", "compare_results"]
 
 
 def compare_results(expected: Any, actuals: Sequence[Any], options: Options | None = None) -> Verdict:
@@ -34,12 +34,6 @@ def compare_results(expected: Any, actuals: Sequence[Any], options: Options | No
         return findings[0].verdict()
     by_data = replace(options, ignore_metadata=True)  # another date in a title does not make an error move
     return across_runs(names, findings, lambda i, j: not compare_entries(runs[i], runs[j], by_data).differs).verdict()
-
-
-def compare_outputs(expected: bytes, actual: bytes, tolerance: Tolerance | None = None) -> Verdict:
-    """What two programs printed: words and integers exactly, other numbers within the tolerance."""
-    texts = Text("the expected output", expected), Text("the actual output", actual)
-    return compare_contents(*texts, Options(tolerance or Tolerance())).verdict()
 
 
 def _opened(result: Any, name: str, reading: Reading) -> Entries:

@@ -18,6 +18,7 @@ from firstfault.model.comparison import Entry
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
 from firstfault.model.label import Label
+from firstfault.model.wording import first_few
 
 _MOST_LISTED = 8
 
@@ -95,8 +96,7 @@ def _shared_nodes(traces: Sequence[Trace], expected: Entries, actual: Entries, o
         whole.not_checked += unreadable[:_MOST_LISTED]
     for side, ours, theirs in (("expected", expected, actual), ("actual", actual, expected)):
         if alone := [name for name in ours if name not in theirs]:
-            more = f" and {len(alone) - _MOST_LISTED:,} more" if len(alone) > _MOST_LISTED else ""
-            whole.not_checked.append(f"what only the {side} result has: {', '.join(alone[:_MOST_LISTED])}{more}")
+            whole.not_checked.append(f"what only the {side} result has: {first_few(alone, _MOST_LISTED)}")
     return whole
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from firstfault.experiments.parameters import Parameter, fill, parse, placeholders
 from firstfault.logs.source import Source, is_text
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 
 MOST_SETTINGS = 1024
 _PYTEST = re.compile(r"(-m)?py\.?test(-?[\d.]+)?")
@@ -93,11 +93,8 @@ class Design(Struct, kw_only=True):
 
 def read_tasks(path: Path) -> list[str]:
     """One command a line. Blank lines and comments are skipped."""
-    try:
-        with Source(name=path.name, path=path).open() as file:
-            content = file.read(_LARGEST_SEQUENCE + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with as_input_error(f"cannot read {path}"), Source(name=path.name, path=path).open() as file:
+        content = file.read(_LARGEST_SEQUENCE + 1)
     if len(content) > _LARGEST_SEQUENCE or b"\0" in content or not is_text(content[:4096]):
         raise InputError(f"{path} is not a list of commands", fix="give a text file under 16 MiB, one command a line")
     lines = (line.strip() for line in re.split(r"\r|\n", content.decode("utf-8-sig", "surrogateescape")))

@@ -8,24 +8,10 @@ from firstfault.experiments.services import TrialServices
 from firstfault.experiments.trial import Failure, How, Trial
 from firstfault.hardware.evidence import Evidence, gather
 from firstfault.hardware.reading import Reading
-from firstfault.model.cause import Cause, Outcome
+from firstfault.model.cause import HARDWARE, IN_A_KERNEL, Outcome
 from firstfault.model.verdict import Verdict
 
-DEVICE_FAULTS = frozenset(
-    {
-        Cause.ILLEGAL_ADDRESS,
-        Cause.MISALIGNED_ADDRESS,
-        Cause.ILLEGAL_INSTRUCTION,
-        Cause.DEVICE_ASSERT,
-        Cause.KERNEL_TIMEOUT,
-        Cause.DEVICE_HANG,
-        Cause.MEMORY_HARDWARE,
-        Cause.INTERCONNECT,
-        Cause.THERMAL_POWER,
-        Cause.DEVICE_LOST,
-        Cause.UNKNOWN_DEVICE_ERROR,
-    }
-)
+DEVICE_FAULTS = IN_A_KERNEL | HARDWARE
 _TRIAL_TIME_PER_CHECK = 5  # seconds of trials, at least, for each second of checking
 _SECONDS_BETWEEN_READINGS = 5
 

@@ -14,8 +14,7 @@ import json
 import shlex
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +23,7 @@ from msgspec.structs import replace
 
 from firstfault.experiments.design import Design
 from firstfault.experiments.trial import Trial
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.folder import own_folders, remove_run
 from firstfault.storage.inventory import INVENTORY, is_untouched, write_inventory
@@ -189,10 +188,8 @@ def _encoded(value: object) -> bytes:
 
 
 def _decoded(content: bytes, kind: type[Stored], name: str) -> Stored:
-    try:
+    with as_input_error(f"{name} is damaged", ValueError, msgspec.ValidationError):
         return msgspec.convert(json.loads(content), kind)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"{name} is damaged: {error}") from error
 
 
 def _write_whole(path: Path, content: bytes) -> None:
@@ -201,15 +198,9 @@ def _write_whole(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-@contextmanager
-def _saving(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"cannot save the trials in {folder}: {error.strerror}",
-            fix="make room and add --resume, or give --out another folder",
-        ) from error
+def _saving(folder: Path) -> AbstractContextManager[None]:
+    fix = "make room and add --resume, or give --out another folder"
+    return as_input_error(f"cannot save the trials in {folder}", fix=fix)
 
 
 def _home() -> Path:

@@ -30,13 +30,8 @@ def health_warnings(device: Device) -> Iterator[str]:
 
 
 def is_hot(health: Health) -> bool:
-    if (
-        health.celsius
-        and health.slowdown_celsius
-        and health.celsius >= health.slowdown_celsius - _NEAR_SLOWDOWN_CELSIUS
-    ):
-        return True
-    return bool(health.hardware_slowdown)
+    celsius, limit = health.celsius, health.slowdown_celsius
+    return bool(health.hardware_slowdown or (celsius and limit and celsius >= limit - _NEAR_SLOWDOWN_CELSIUS))
 
 
 def wrong_answer_fault(device: Device) -> Fault | None:

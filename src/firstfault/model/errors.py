@@ -1,5 +1,8 @@
 """The exception for bad usage or input, which is shown without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """Bad usage or unreadable input. The command line prints it with no traceback and exits 2."""
@@ -7,3 +10,13 @@ class InputError(ValueError):
     def __init__(self, message: str, *, fix: str | None = None) -> None:
         super().__init__(message)
         self.fix = fix
+
+
+@contextmanager
+def as_input_error(what: str, *kinds: type[Exception], fix: str | None = None) -> Iterator[None]:
+    """Turn an exception of these kinds, or by default an OSError, into an `InputError` that says `what`, and why."""
+    kinds = kinds or (OSError,)
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{what}: {getattr(error, 'strerror', None) or error}", fix=fix) from error

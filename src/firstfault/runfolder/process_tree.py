@@ -23,44 +23,28 @@ class Entry(NamedTuple):
         return PurePosixPath(self.text).name
 
 
+def _journal(name: str) -> "cached_property[list[Entry]]":
+    return cached_property(lambda tree: tree._read(name))
+
+
 class Tree:
+    # The programs that the recorder arrived in, by name. For Python, `detail` has the first of its arguments.
+    starts = _journal("starts")
+    # Those that it could not follow into: the obstacle's number, the name, and a shell's command.
+    unhooked = _journal("unhooked")
+    # Children that a signal ended: its number, and the name of the parent.
+    deaths = _journal("deaths")
+    # Children that exited with an error: the status, and the name of the parent.
+    exits = _journal("exits")
+    # Processes that another of the job told to end, and the signal. A `pid` of 0 is some process group.
+    kills = _journal("kills")
+    # From startup/at_exit.py: whether a framework was imported, and an unhandled exception and its traceback.
+    python_exits = _journal("python")
+    # Files that a rank truncated: the inode and the path.
+    overwrites = _journal("overwrites")
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-
-    @cached_property
-    def starts(self) -> list[Entry]:
-        """The programs that the recorder arrived in, by name. For Python, `detail` has the first of its arguments."""
-        return self._read("starts")
-
-    @cached_property
-    def unhooked(self) -> list[Entry]:
-        """Those that it could not follow into: the obstacle's number, the name, and a shell's command."""
-        return self._read("unhooked")
-
-    @cached_property
-    def deaths(self) -> list[Entry]:
-        """Children that a signal ended: its number, and the name of the parent."""
-        return self._read("deaths")
-
-    @cached_property
-    def exits(self) -> list[Entry]:
-        """Children that exited with an error: the status, and the name of the parent."""
-        return self._read("exits")
-
-    @cached_property
-    def kills(self) -> list[Entry]:
-        """Processes that another of the job told to end, and the signal. A `pid` of 0 is some process group."""
-        return self._read("kills")
-
-    @cached_property
-    def python_exits(self) -> list[Entry]:
-        """From startup/at_exit.py: whether a framework was imported, and an unhandled exception and its traceback."""
-        return self._read("python")
-
-    @cached_property
-    def overwrites(self) -> list[Entry]:
-        """Files that a rank truncated: the inode and the path."""
-        return self._read("overwrites")
 
     @cached_property
     def last_start(self) -> dict[int, float]:

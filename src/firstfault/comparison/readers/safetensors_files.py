@@ -10,7 +10,7 @@ from firstfault.comparison.entries import Annotated, Entries
 from firstfault.comparison.number_types import dtype_named, unpacked_float4
 from firstfault.comparison.result_file import ResultFile
 from firstfault.comparison.storage import Array, map_file, view
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _TYPES = {
@@ -44,12 +44,10 @@ def read_safetensors(path: ResultFile) -> Entries:
     end = 8 + int.from_bytes(data[:8].tobytes(), "little")
     if end > min(data.size, _LONGEST_HEADER):
         raise InputError(f"{path} claims a header of {end - 8:,} bytes, but the file holds only {data.size:,}")
-    try:
+    with as_input_error(f"{path} has a damaged safetensors header", msgspec.DecodeError, UnicodeDecodeError):
         header = msgspec.json.decode(data[8:end].tobytes(), type=dict[str, msgspec.Raw])
         metadata = msgspec.json.decode(header.pop("__metadata__", b"{}"), type=dict[str, object] | None) or {}
         tensors = {name: msgspec.json.decode(text, type=_Tensor) for name, text in header.items()}
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} has a damaged safetensors header: {error}") from error
     entries: Entries = {name: partial(_array, data[end:], one, f"{path}: {name}") for name, one in tensors.items()}
     metadata.pop("format", None)  # only says which framework wrote the file
     return Annotated(entries, {f"the metadata {name}": str(value) for name, value in metadata.items()})

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from firstfault.model.errors import InputError
+from firstfault.model.errors import as_input_error
 
 BLANKS = " "  # as a separator: any run of white space
 
@@ -43,12 +43,10 @@ def split(lines: Iterable[str], separator: str, name: str, comments: list[str] |
         rows = ([cell.strip('"') for cell in re.findall(r'"[^"]*"|[^ \t\n]+', line)] for line in kept())
     else:
         rows = csv.reader(kept(), delimiter=separator, skipinitialspace=True)
-    try:
+    with as_input_error(f"{name} cannot be read as a table", csv.Error):
         for row in rows:
             inside_row = False
             yield row
-    except csv.Error as error:
-        raise InputError(f"{name} cannot be read as a table: {error}") from error
 
 
 def _is_comment(line: str, separator: str) -> bool:

@@ -7,10 +7,10 @@ import stat
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.watch.threads import in_background
 
 _BLOCK = 64 << 10
@@ -117,12 +117,6 @@ class Stdin:
         select.select([self._pipe], [], [], _POLL_SECONDS)
         return None
 
-    @contextmanager
-    def _saving(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"cannot save standard input in {self._saved.parent}: {error.strerror}",
-                fix="make room, or give --out another folder",
-            ) from error
+    def _saving(self) -> AbstractContextManager[None]:
+        fix = "make room, or give --out another folder"
+        return as_input_error(f"cannot save standard input in {self._saved.parent}", fix=fix)

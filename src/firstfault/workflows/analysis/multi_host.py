@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.analysis.next_steps import advise, unseen_kernels
 from firstfault.workflows.analysis.run import findings_of, outputs_of, status_of
 
-_MOST_HOSTS_NAMED = 6
+_listed = partial(first_few, most=6)
 _NUMBERS = re.compile(r"\d[\d,.:-]*")
 _COUNT = re.compile(r"([\d,]+) (.+)")
 _WORTH_TELLING_SECONDS = 1.0
@@ -173,7 +174,3 @@ def _happened_in(fault: Fault, run: SavedRun) -> bool:
 
 def _named(run: SavedRun) -> str:
     return f"task {run.member.task} on {run.host}" if run.member and run.member.task is not None else run.host
-
-
-def _listed(hosts: Iterable[str]) -> str:
-    return first_few(hosts, _MOST_HOSTS_NAMED)

@@ -111,11 +111,7 @@ def chosen_devices(devices: list[Device], ids: Sequence[str]) -> list[Device]:
 
 def own_checks(log_is_readable: bool) -> list[Check]:
     def check(name: str, available: bool, missing: str, fix: str) -> Check:
-        return (
-            Check(name=name, available=True)
-            if available
-            else Check(name=name, available=False, detail=missing, fix=fix)
-        )
+        return Check(name=name, available=available, **({} if available else {"detail": missing, "fix": fix}))
 
     try:
         recorder = bool(_native.library("libfirstfault.so"))

@@ -25,12 +25,8 @@ _LAYOUTS = """
 _LAYOUT_NAMES = dict(enumerate(_LAYOUTS.split()))
 _DTYPE_NAMES = dict(enumerate(DTYPE_BITS))
 _NUMPY_NAMES = {"qint8": "int8", "qint16": "int16", "qint32": "int32", "quint8": "uint8", "quint16": "uint16"}
-_INPUT_ROLES = {
-    3: "output",
-    4: "workspace",
-    5: "log",
-    7: "tiling",
-}  # an exception dump lists every argument as an input
+# An exception dump lists every argument as an input.
+_INPUT_ROLES = {3: "output", 4: "workspace", 5: "log", 7: "tiling"}
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 16 << 20
 _VERSION_FIELD = b"\x0a"

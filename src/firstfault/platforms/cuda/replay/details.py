@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from firstfault.capsules.format import MANIFEST, Capsule
-from firstfault.model.errors import InputError
+from firstfault.model.errors import as_input_error
 
 Size = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
@@ -39,7 +39,7 @@ class Details(Struct, kw_only=True):
 
 
 def details_of(capsule: Capsule) -> Details:
-    try:
+    with as_input_error(f"{capsule.path / MANIFEST} is damaged", ValueError):
         details = msgspec.convert(capsule.details, Details)
         if (
             details.places.keys() != {buffer.name for buffer in capsule.buffers}
@@ -49,7 +49,5 @@ def details_of(capsule: Capsule) -> Details:
             raise ValueError("its sizes or its buffers' addresses are missing")
         if any(2 * (offset + size) > len(details.parameters) for offset, size in details.layout):
             raise ValueError("its arguments are cut off")
-    except ValueError as error:
-        raise InputError(f"{capsule.path / MANIFEST} is damaged: {error}") from error
     capsule.file(details.image)
     return details

@@ -23,10 +23,8 @@ class Device(Struct):
     group_size: int
     item_sizes: Dim3
     local_memory: int
-    global_memory: int
     largest_buffer: int
     is_cpu: int
-    has_watchdog: int
 
 
 class Build(AtSite, kw_only=True):

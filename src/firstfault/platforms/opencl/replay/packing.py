@@ -22,9 +22,8 @@ OWN_SCRIPT = Path(__file__).with_name("script.py")
 _UNWRITTEN_WORD = 0xFFF9C3D7  # as in native/recorder/opencl/checks/inspect/inspect.h
 _MOST_GAPS = 4096
 _GLOBAL_VARIABLE = re.compile(rb"^(?:static\s+)?(?:__)?global\s[^(),;*]*[=;]", re.M)
-_PYOPENCLS_OWN = re.compile(
-    rb"\b(psc_LID_0|PCL_GROUP_SIZE|pyopencl-random123)\b"
-)  # its scans, reductions and generators
+# pyopencl's scans, reductions and generators
+_PYOPENCLS_OWN = re.compile(rb"\b(psc_LID_0|PCL_GROUP_SIZE|pyopencl-random123)\b")
 _COPIES = {
     "clCreateBuffer": "the host's data, as the buffer was created",
     "clCreateBufferWithProperties": "the host's data, as the buffer was created",
