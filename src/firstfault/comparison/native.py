@@ -51,14 +51,8 @@ def scan_floats(
     steps = min(ulp << max(own.nmant - steps_of.fraction_bits, 0), 2**64 - 1)
     limits, tally = _Limits(rtol, atol, max(steps_of.smallest_normal, float(own.tiny)), steps), _Tally()
     scan = _library().scan_float32 if expected.itemsize == 4 else _library().scan_float64
-    scan(
-        expected.ctypes.data,
-        actual.ctypes.data,
-        expected.size,
-        ctypes.byref(limits),
-        bits.ctypes.data,
-        ctypes.byref(tally),
-    )
+    ours, theirs, marks = (array.ctypes.data for array in (expected, actual, bits))
+    scan(ours, theirs, expected.size, ctypes.byref(limits), marks, ctypes.byref(tally))
     return tally.wrong, tally.unequal, list(zip(tally.worst, tally.worst_at, strict=True))
 
 

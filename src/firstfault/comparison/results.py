@@ -106,10 +106,8 @@ def _paired(
     diagnosed, names = False, order or sorted({**expected, **actual}, key=_natural)
     for name in names:
         if name not in expected or name not in actual:
-            yield (
-                name,
-                Finding(Outcome.FAULT, f"missing from the {'actual' if name in expected else 'expected'} result"),
-            )
+            side = "actual" if name in expected else "expected"
+            yield name, Finding(Outcome.FAULT, f"missing from the {side} result")
             continue
         try:
             for full_name, finding in _compared(name, expected[name], actual[name], options):

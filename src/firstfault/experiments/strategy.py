@@ -92,11 +92,8 @@ class Strategy:
         if not (effects := self.matrix.effects()):
             return spans
         worst = effects[0].worst.plan
-        self.plan = (
-            worst
-            if self.matrix.worker_axis in effects[0].only_when or effects[0].is_patchy
-            else replace(worst, worker=None)
-        )
+        needs_its_worker = self.matrix.worker_axis in effects[0].only_when or effects[0].is_patchy
+        self.plan = worst if needs_its_worker else replace(worst, worker=None)
         return sorted(spans, key=lambda span: span.name not in effects[0].only_when)
 
     def _find_threshold(self, span: Span, fixed: int | None) -> None:
@@ -104,10 +101,8 @@ class Strategy:
         search.search(fixed)
         failed = [trial.plan for trial in search.trials(span.low, span.high) if trial.failures]
         if crossings := search.crossings():
-            self.plan, self.passing = (
-                search.plan(crossings[0].edge.first_bad),
-                [search.plan(crossings[0].edge.last_good)],
-            )
+            edge = crossings[0].edge
+            self.plan, self.passing = search.plan(edge.first_bad), [search.plan(edge.last_good)]
         elif failed:
             self.plan = failed[0]
         else:

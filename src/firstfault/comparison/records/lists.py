@@ -15,7 +15,7 @@ from firstfault.comparison.records.matching import Record, Rule, Value
 from firstfault.comparison.records.tally import SIDES, RecordType, overrule, tally
 from firstfault.comparison.text.layout import counts_from
 from firstfault.comparison.text.limits import printed_limits
-from firstfault.comparison.text.numerals import Printing, is_whole, plain
+from firstfault.comparison.text.numerals import Printing, is_whole, number_or_nan, plain
 from firstfault.comparison.text.remarks import compare_the_rest, name_the_rest
 from firstfault.comparison.text.sheet import Sheet, read_sheet
 from firstfault.comparison.text.survey import Survey, survey
@@ -82,10 +82,7 @@ def _one_sided(names: list[str], sides: tuple[list[Record], list[Record]]) -> li
 
 def _given_rule(name: str, limit: str | float) -> Rule:
     text = "0" if limit == "exact" else str(limit).strip()
-    try:
-        amount = float(text.removesuffix("%"))
-    except ValueError:
-        amount = math.nan
+    amount = number_or_nan(text.removesuffix("%"))
     if not 0 <= amount < math.inf:
         raise InputError(f"{limit!r} is not a tolerance for the field {name}", fix="give 0.01, 1%, exact or ignore")
     return Rule(relative=amount / 100) if text.endswith("%") else Rule(absolute=amount)

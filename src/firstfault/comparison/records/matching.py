@@ -76,15 +76,8 @@ class Matching:
         self._groups = _coded(
             list(zip(*(codes.tolist() for codes in self._codes.values()), strict=True)) or [()] * len(records)
         )
-        self._kinds = _coded(
-            list(
-                zip(
-                    self._groups.tolist(),
-                    *(map(repr, numbers.tolist()) for numbers in self._numbers.values()),
-                    strict=True,
-                )
-            )
-        )
+        spelled = (map(repr, numbers.tolist()) for numbers in self._numbers.values())
+        self._kinds = _coded(list(zip(self._groups.tolist(), *spelled, strict=True)))
         self._clusters = self._cluster()
         counts = [Counter(self._clusters[part].tolist()) for part in self._parts()]
         self.matched = tuple(
@@ -143,11 +136,8 @@ class Matching:
             reach = 1.001 * (rule.absolute + rule.relative * np.abs(values[ours])) / max(1 - rule.relative, 1e-12)
         keys = self._groups[theirs] + 1j * values[theirs]  # complex numbers sort by group, then by value
         order = np.argsort(keys)
-        bounds = (self._groups[ours] + 1j * np.clip(values[ours] + sign * reach, -1e308, 1e308) for sign in (-1, 1))
-        low, high = (
-            np.searchsorted(keys[order], next(bounds), "left"),
-            np.searchsorted(keys[order], next(bounds), "right"),
-        )
+        least, most = (self._groups[ours] + 1j * np.clip(values[ours] + by, -1e308, 1e308) for by in (-reach, reach))
+        low, high = np.searchsorted(keys[order], least, "left"), np.searchsorted(keys[order], most, "right")
         return theirs[order], low, high - low
 
     def near_misses(self, side: int) -> list[NearMiss] | None:

@@ -10,6 +10,7 @@ from firstfault.comparison.entries import Text
 from firstfault.comparison.finding import Finding
 from firstfault.comparison.records.matching import Record, Rule
 from firstfault.comparison.records.tally import SIDES, RecordType, overrule, tally
+from firstfault.comparison.text.numerals import number_or_nan
 from firstfault.model.cause import Certainty, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
@@ -86,7 +87,7 @@ def read_seti(text: Text) -> SetiResult:
                 result.signals[kind].append(_as_rescmp_reads(kind, signal, result))
                 kind = None
             elif kind and tag[0] != "/":
-                signal[tag] = _number(value)
+                signal[tag] = number_or_nan(value)
             else:
                 _note_header(result, tag, value)
     return result
@@ -96,15 +97,8 @@ def _note_header(result: SetiResult, tag: str, value: str) -> None:
     if tag == "name" and result.work_unit is None:
         result.work_unit = value.strip()
     elif tag == "max_signals":
-        result.limit = _number(value)
+        result.limit = number_or_nan(value)
     result.ended |= tag == "/result"
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
 
 
 def _as_rescmp_reads(kind: str, signal: dict[str, float], result: SetiResult) -> Record:

@@ -45,9 +45,8 @@ def _trusted(vote: Vote, logs: Mapping[Path, Judged]) -> tuple[list[Path], str]:
         return majority, f"{len(majority):,} of {sum(map(len, vote.camps)):,} replicas agree"
     unharmed = [camp for camp in vote.camps if not all(path in logs and logs[path].verdict.fault for path in camp)]
     if len(unharmed) == 1 and len(vote.camps) > 1:
-        return unharmed[
-            0
-        ], f"there is no majority, but the log of each that differs from {unharmed[0][0]} shows a fault"
+        trusted = unharmed[0]
+        return trusted, f"there is no majority, but the log of each that differs from {trusted[0]} shows a fault"
     return [], ""
 
 

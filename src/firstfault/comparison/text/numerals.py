@@ -1,5 +1,6 @@
 """Parse numbers as programs and spreadsheets print them, and measure their printed precision."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -36,6 +37,13 @@ def plain(cell: str, decimal: str = ".") -> str | None:
     if _NAN.fullmatch(cell):
         return "nan"
     return f"{match[1]}inf" if (match := _INFINITY.fullmatch(cell)) else None
+
+
+def number_or_nan(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def is_whole(numeral: str) -> bool:

@@ -60,6 +60,5 @@ def keep_bytecode(upper: Path, lower: Path) -> None:
                 if name.endswith(".pyc") and not os.path.lexists(folder / name):
                     with suppress(OSError):
                         folder.mkdir(exist_ok=True)
-                        Path(shutil.copyfile(Path(parent, name), folder / f"{name}.{os.getpid()}")).replace(
-                            folder / name
-                        )
+                        draft = shutil.copyfile(Path(parent, name), folder / f"{name}.{os.getpid()}")
+                        draft.replace(folder / name)

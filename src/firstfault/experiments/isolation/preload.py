@@ -52,9 +52,8 @@ class Preload(View):
         return start_from_thread(self.enter, popen)
 
     def is_unchanged(self) -> bool:
-        return [path.name for path in self._upper.iterdir()] == [_LOWER_LINK] and not (
-            self.folder / "uncovered"
-        ).is_symlink()
+        is_empty = [path.name for path in self._upper.iterdir()] == [_LOWER_LINK]
+        return is_empty and not (self.folder / "uncovered").is_symlink()
 
     def enter(self) -> None:
         if self._ruleset is not None:

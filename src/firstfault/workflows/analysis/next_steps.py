@@ -48,11 +48,8 @@ def arming_steps(fault: Fault, run: SavedRun) -> list[Step]:
     """For a fault that is too far in, or on too many hosts, to rerun at will."""
     if not (kernel := bare_kernel_name(fault.kernel)):
         return []
-    where = (
-        "In the launcher's line for the next real run"
-        if run.member and run.member.has_peers
-        else "In the next real run"
-    )
+    on_many_hosts = run.member and run.member.has_peers
+    where = "In the launcher's line for the next real run" if on_many_hosts else "In the next real run"
     share = _share_of_launches(kernel, fault, run)
     steps = []
     if run.settings.capture != kernel:
