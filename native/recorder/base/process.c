@@ -28,14 +28,21 @@ bool process_file(char *path, const char *name) {
     return folder[0] && snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
 }
 
+static int64_t number_in(const char *variable) {
+    const char *value = getenv(variable);
+    return value && *value >= '0' && *value <= '9' ? atoll(value) : -1;
+}
+
 int launcher_rank(void) {
     /* Innermost launcher first: torchrun often runs under mpirun or srun. */
-    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; i < COUNT(names); i++) {
-        const char *value = getenv(names[i]);
-        if (value && *value >= '0' && *value <= '9') return atoi(value);
-    }
-    return -1;
+    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (number_in(names[i]) >= 0) return number_in(names[i]);
+    /* A batch script and an interactive shell have SLURM_PROCID=0 too, and a task's workers all inherit theirs. */
+    int64_t step = number_in("SLURM_STEP_ID");
+    bool is_task = step >= 0 && step < 0xFFFFFFF0 && !getenv("SLURM_PTY_PORT");
+    if (is_task && number_in("SLURM_STEP_NUM_TASKS") != 1) return number_in("SLURM_PROCID");
+    return number_in("NODE_RANK") <= 0 ? number_in("LOCAL_RANK") : -1;
 }
 
 bool make_process_folder(void) {

@@ -19,7 +19,7 @@ static const struct layout {
 } layouts[] = {
     {10, NONE, 24, 24, 32, 96, NONE, 104, 120, NONE, 48, 72}, {11, 56, 8, 48, 32, 56, 69, 112, 136, 184, 48, 72},
     {12, 56, 0, 8, 0, 56, 70, 112, 136, 192, 40, 56},         {13, NONE, 72, 8, 0, 56, 70, 112, 136, 200, 40, 56},
-    {14, NONE, 72, 8, 0, 56, 74, 112, 136, 208, 40, 56},
+    {14, NONE, 72, 8, 0, 56, 74, 112, 136, 208, 40, 56},      {15, NONE, 72, 8, 0, 56, 74, 112, 136, 208, 40, 56},
 };
 
 static struct {
@@ -54,7 +54,7 @@ static void find_python(void) {
     for (size_t i = 0; usable && i < COUNT(layouts); i++)
         if (layouts[i].minor == minor) python.layout = &layouts[i];
     if (!python.layout)
-        report_unwatched("the Python line of each launch, which needs CPython 3.10 to 3.14 with the GIL");
+        report_unwatched("the Python line of each launch, which needs CPython 3.10 to 3.15 with the GIL");
 }
 
 /* Writes a str as the bytes of a path: UTF-8, with escaped surrogates as the bytes that they stand for. */

@@ -37,7 +37,7 @@ int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Fak
 int cuDeviceGetAttribute(int *value, int which, int device) {
     static const int values[128] = {[1] = 1024, 1024, 1024, 64, 0x7FFFFFFF, 65535, 65535, [12] = 65536,
                                     [16] = 4, [75] = 9, [97] = 232448};
-    return *value = values[which], 0;
+    return *value = which == 88 ? !!getenv("FAKE_PAGEABLE") : values[which], 0;
 }
 
 int cuMemGetInfo_v2(size_t *free, size_t *total) { return *total = MEMORY, *free = MEMORY - used, 0; }
@@ -140,6 +140,8 @@ int cuEventSynchronize(void *event) { return cuCtxSynchronize(); }
 int cuMemcpyDtoH_v2(void *host, word device, size_t size) { return cuCtxSynchronize(); }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) { return capture = calloc(1, sizeof *capture), 0; }
+int cuStreamBeginRecaptureToGraph(void *stream, int mode) { return cuStreamBeginCapture_v2(stream, mode); }
+int cuGraphExecNodeSetParams(struct graph *graph, struct node *node, char *parameters) { return 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = capture != NULL, 0; }
 int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, capture = NULL, 0; }
 int cuGraphInstantiateWithFlags(struct graph **ready, struct graph *graph, word flags) { return *ready = graph, 0; }

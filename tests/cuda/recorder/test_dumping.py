@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from firstfault.platforms.cuda import arming
+from firstfault.platforms.cuda import arming, tools
 from firstfault.runfolder.settings import Settings
 
 RECORDED = Path(__file__).parents[1] / "dump" / "recorded"
@@ -103,7 +103,7 @@ def test_the_recorders_queries_in_the_drivers_log_are_no_fault(driver_folder, cl
 
 @pytest.mark.parametrize(("module", "is_old"), [("535.183.01", True), ("570.86.10", False), (None, True)])
 def test_no_driver_is_left_to_dump_the_devices_memory(tmp_path, monkeypatch, module, is_old):
-    monkeypatch.setattr(arming, "_DRIVER_VERSION", tmp_path / "version")
+    monkeypatch.setattr(tools, "_DRIVER_VERSION", tmp_path / "version")
     if module:
         (tmp_path / "version").write_text(f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {module}  Sun May 12\n")
     variables = arming.arm(Settings(), tmp_path, {"CUDA_MPS_PIPE_DIRECTORY": str(tmp_path)}).variables

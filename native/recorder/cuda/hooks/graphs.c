@@ -35,6 +35,16 @@ uint64_t on_graph_node_update(struct call *call) {
     return result;
 }
 
+uint64_t on_any_node_update(struct call *call) {
+    const struct {
+        int32_t type, reserved[3];
+        struct kernel_node kernel;
+    } *node = ARG(const void *, 2);
+    int result = FORWARD(0);
+    if (!result && node->type == KERNEL_NODE) record_node_update(ARG(handle, 0), ARG(handle, 1), &node->kernel);
+    return result;
+}
+
 uint64_t on_graph_destroy(struct call *call) {
     recorder_lock();
     forget_graph(ARG(handle, 0));

@@ -24,12 +24,14 @@ static const struct {
     {"cuLaunchKernelEx", on_configured_launch},
     {"cuStreamBeginCapture", on_begin_capture},
     {"cuStreamBeginCaptureToGraph", on_begin_capture},
+    {"cuStreamBeginRecaptureToGraph", on_begin_capture},
     {"cuStreamEndCapture", on_end_capture},
     {"cuGraphInstantiate", on_instantiate},
     {"cuGraphInstantiateWithFlags", on_instantiate},
     {"cuGraphInstantiateWithParams", on_instantiate},
     {"cuGraphExecUpdate", on_graph_update},
     {"cuGraphExecKernelNodeSetParams", on_graph_node_update},
+    {"cuGraphExecNodeSetParams", on_any_node_update},
     {"cuGraphExecDestroy", on_graph_destroy},
     {"cuGraphLaunch", on_graph_launch},
     {"cuModuleLoad", on_load_file},
@@ -153,12 +155,14 @@ WITH_STREAM(cuLaunchCooperativeKernel)
 WITH_STREAM(cuLaunchKernelEx)
 WITH_STREAM(cuStreamBeginCapture_v2)
 WITH_STREAM(cuStreamBeginCaptureToGraph)
+WITH_STREAM(cuStreamBeginRecaptureToGraph)
 WITH_STREAM(cuStreamEndCapture)
 PLAIN(cuGraphInstantiate_v2)
 PLAIN(cuGraphInstantiateWithFlags)
 WITH_STREAM(cuGraphInstantiateWithParams)
 PLAIN(cuGraphExecUpdate)
 PLAIN(cuGraphExecUpdate_v2)
+PLAIN(cuGraphExecNodeSetParams)
 PLAIN(cuGraphExecKernelNodeSetParams)
 PLAIN(cuGraphExecKernelNodeSetParams_v2)
 PLAIN(cuGraphExecDestroy)

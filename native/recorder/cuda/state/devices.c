@@ -18,6 +18,7 @@ ROW(device,
     int32_t registers_per_block;
     int32_t shared_bytes; /* per block, for a kernel that opts in to all of it */
     int32_t multiprocessors;
+    int32_t reaches_pageable_memory;
 );
 
 static struct table devices = TABLE("cuda-devices", device, 64);
@@ -40,6 +41,7 @@ static __attribute__((noinline)) void describe(int index) {
         .registers_per_block = attribute(12, index),
         .shared_bytes = attribute(97, index),
         .multiprocessors = attribute(16, index),
+        .reaches_pageable_memory = attribute(88, index),
     };
     char name[128] = "";
     driver()->cuDeviceGetName(name, sizeof name, index);

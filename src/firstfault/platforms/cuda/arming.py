@@ -1,9 +1,9 @@
 """Turn on the driver's core dumps and the recorder's CUDA checks."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from firstfault.platforms.cuda.tools import driver_branch
 from firstfault.runfolder.settings import Arming, Settings
 from firstfault.storage.private import make_private_folder, write_private
 
@@ -11,7 +11,6 @@ DUMPS = "dumps"  # in the run folder: PID.core, named as native/recorder/cuda/ch
 WHY_NO_DUMPS = "dumps-off.txt"
 
 _CUPY_HOOK = Path(__file__).with_name("cupy_hook.py")
-_DRIVER_VERSION = Path("/proc/driver/nvidia/version")
 # No such folder exists: only a dump that the recorder takes over leaves the program alive.
 _THROUGH_RECORDER = "through-recorder"
 _FIRST_WITH_FLAGS = 555
@@ -42,6 +41,8 @@ def why_no_dumps(settings: Settings, folder: Path, environment: Mapping[str, str
         return "MPS is running, where one client's dump would end every other client"
     if environment.get("CUDA_INJECTION64_PATH"):
         return "CUDA_INJECTION64_PATH is set, which turns them off"
+    if environment.get("CUDA_DEVICE_WAITS_ON_EXCEPTION") == "1":
+        return "CUDA_DEVICE_WAITS_ON_EXCEPTION is set, which waits for a debugger instead"
     is_outer_runs = _THROUGH_RECORDER in environment.get("CUDA_COREDUMP_FILE", "")
     if environment.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1" and not is_outer_runs:
         return "you have set them up yourself; give yours to `firstfault explain`"
@@ -57,17 +58,9 @@ def _dump_variables(dumps: Path, *, on_request: bool) -> dict[str, str]:
         "CUDA_COREDUMP_GENERATION_FLAGS": _SMALL_DUMP,
     }
     # A container's libcuda can be newer than the kernel's module, so an old module needs both spellings.
-    if (_driver_branch() or 0) < _FIRST_WITH_FLAGS:
+    if (driver_branch() or 0) < _FIRST_WITH_FLAGS:
         variables["CUDA_ENABLE_LIGHTWEIGHT_COREDUMP"] = "1"
     if on_request:
         variables |= {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_PIPE": f"{dumps}/%p.pipe"}
         variables["PYTHONFAULTHANDLER"] = "1"  # ending a stuck program then prints its Python stack
     return variables
-
-
-def _driver_branch() -> int | None:
-    try:
-        version = re.search(r" (\d{3})\.\d+", _DRIVER_VERSION.read_text())
-    except OSError:
-        return None
-    return int(version[1]) if version else None

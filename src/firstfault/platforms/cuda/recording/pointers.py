@@ -43,7 +43,9 @@ class Memory:
         live = [row for row in made if not row.freed_time or row.freed_after_launch >= launch]
         self._live = sorted(live, key=lambda row: row.address)
         self._freed = sorted((row for row in made if row.freed_time), key=lambda row: -row.freed_time)
-        self._host = [(int(low, 16), int(high, 16)) for low, high in _WRITABLE_MAPPING.findall(process.memory_map)]
+        reaches_host = any(device.reaches_pageable_memory for device in process.devices.values())
+        unreachable = [] if reaches_host else _WRITABLE_MAPPING.findall(process.memory_map)
+        self._host = [(int(low, 16), int(high, 16)) for low, high in unreachable]
         self.is_pooled = any(library in process.memory_map for library in _POOLING_LIBRARIES)
 
     def _below(self, address: int) -> Allocation | None:

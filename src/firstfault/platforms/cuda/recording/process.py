@@ -27,6 +27,7 @@ class Device(Struct):
     multiprocessors: int
     total_memory: int
     free_memory: int
+    reaches_pageable_memory: int = 0  # as on Grace Hopper, or with HMM
 
     @property
     def architecture(self) -> str:
