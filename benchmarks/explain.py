@@ -1,6 +1,8 @@
 """`explain` on large, flooded, unbroken, many and small logs, against grep in the same run.
 
-python benchmarks/explain.py [large] [scaling] [small] [each]
+python benchmarks/explain.py [large] [scaling] [small] [each] [LOG...]
+
+`large` also repeats each LOG that you name up to 1 GB, and times that.
 """
 
 import random
@@ -15,6 +17,7 @@ EXPLAIN = (*FIRSTFAULT, "explain")
 WORDS = "error|fail|fatal|abort|exception|traceback|timeout|killed|xid"
 FAULT = "[rank3]: RuntimeError: CUDA error: an illegal memory access was encountered\n"
 MEGABYTE = 1_000_000
+OWN_LOGS = [Path(name) for name in sys.argv[1:] if Path(name).is_file()]
 dice = random.Random(1)
 
 
@@ -63,12 +66,41 @@ def seconds(contenders: dict[str, Command], rounds: int = 3) -> dict[str, float]
     return {name: median_seconds(runs) for name, runs in samples.items()}
 
 
+def word() -> str:
+    return "".join(dice.choices("ghijklmnopqrstuvwxyz", k=8))
+
+
+# Healthy lines that hold the words of errors, or the facts that a verdict needs.
+SHAPES: dict[str, Callable[[int], str]] = {
+    "a plain training log": lambda _: training(1),
+    "Megatron's lines": lambda n: (
+        f" iteration {n:7}/ 400000 | lm loss: {dice.random():.5f}E+00 | loss scale: 1.0 | grad norm: "
+        f"{dice.random():.3f} | number of skipped iterations:   0 | number of nan iterations:   0 |\n"
+    ),
+    "the same with a word that varies": lambda n: (
+        f" iteration {n} | lm loss: {dice.random():.4f} | loss scale: 1.0 | {word()} | number of nan iterations: 0\n"
+    ),
+    "NCCL's debug output": lambda n: (
+        f"host{n % 32}:{900 + n % 8}:{950 + n % 8} [{n % 8}] NCCL INFO AllGather: opCount {n:x} sendbuff "
+        f"0x7f{dice.getrandbits(40):x} count 65536 datatype 9 op 0 root 0 comm 0x5600 [nranks=256] stream 0x5610\n"
+    ),
+    "JSON lines": lambda n: f'{{"step": {n}, "world_size": 256, "loss": {dice.random()}, "val_f1": NaN}}\n',
+    "a progress bar": lambda n: (
+        f"\r {n % 100}%|███  | {n}/80000 [02:10<31:07, 8.4it/s, loss={dice.random():.4f}, loss scale=32768]"
+        + ("" if n % 2000 else "\n")
+    ),
+}
+
+
 def large(folder: Path) -> None:
-    log = written(folder / "large.log", training(10_000), 1000)
-    taken = seconds({"ours": (*EXPLAIN, log), "grep": ("grep", "-ciE", WORDS, log)})
-    report("1 GB of training log", taken["ours"], " s")
-    report("  against grep -ciE", taken["ours"] / taken["grep"], "x", at_most=1.5)
-    report("  peak memory", once((*EXPLAIN, log)).peak_megabytes, " MB", at_most=300)
+    pieces = {name: "".join(map(line, range(30_000))) for name, line in SHAPES.items()}
+    pieces |= {path.name: path.read_text(errors="replace") for path in OWN_LOGS}
+    for name, piece in pieces.items():
+        log = written(folder / "large.log", piece, 1000)
+        taken = seconds({"ours": (*EXPLAIN, log), "grep": ("grep", "-ciE", WORDS, log)})
+        report(f"1 GB of {name}", taken["ours"], " s")
+        report("  against grep -ciE", taken["ours"] / taken["grep"], "x", at_most=1.5)
+        report("  peak memory", once((*EXPLAIN, log)).peak_megabytes, " MB", at_most=200)
 
 
 def scaling(folder: Path) -> None:
@@ -111,7 +143,7 @@ def each(folder: Path) -> None:
 def main() -> None:
     parts: dict[str, Callable[[Path], None]] = {part.__name__: part for part in (small, large, scaling, each)}
     once((*EXPLAIN, __file__))  # fills the cache of compiled patterns
-    for name in sys.argv[1:] or parts:
+    for name in [name for name in sys.argv[1:] if Path(name) not in OWN_LOGS] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))
 

@@ -22,6 +22,7 @@ SYSTEM, PEER, HOURS_BEFORE = in_the_systems_log, at(900, rank=1), at(-900, SUSPE
 # The cause, the effect, where the cause stands, and where it stands in the twin.
 ROWS = [
     # Any platform
+    ("library-mismatch", "host-crash crash-signal", at(-8, SUSPECT), at(-9, SUSPECT)),
     ("data-race checker", "host-exception", SYSTEM, at(1)),
     ("thermal-power", "illegal-address sticky", SYSTEM, at(1)),
     ("misaligned-address", "host-exception catch-all", SYSTEM, at(1)),
@@ -61,6 +62,7 @@ ROWS = [
     ("device-out-of-memory", "illegal-address aicore", at(-900, SUSPECT), at(1)),
     ("killed", "illegal-address npu-remote", at(-900, SUSPECT, rank=1), at(-1, SUSPECT)),
     ("illegal-address aicore", "collective-timeout npu-victim", PEER, HOURS_BEFORE),
+    ("invalid-api-use", "illegal-address aicore", at(-200, SUSPECT), at(-201, SUSPECT)),
 ]
 
 

@@ -42,7 +42,8 @@ IN_DMESG = system("first", "device-lost", device=0)
 @pytest.mark.parametrize(
     ("first", "other", "place"),
     [
-        (LOGGED, job("other", line=101), "consequences"),
+        (LOGGED, job("other", "host-exception catch-all", 101), "consequences"),
+        (LOGGED, job("other", "build-failure", 101), "warnings"),  # later, but nothing links the two
         (LOGGED, job("other", line=1, role=SYMPTOM), "consequences"),
         (LOGGED, job("other", line=1, role=SUSPECT), "warnings"),
         (LOGGED, job("other", line=101, role=HINT), "warnings"),

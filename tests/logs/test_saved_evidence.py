@@ -71,7 +71,7 @@ def test_a_cut_verdict_is_never_clean(tmp_path, sort_keys):
 
 def test_other_json_is_not_taken_for_a_verdict(tmp_path):
     (tmp_path / "settings.json").write_text('{"schema": 3, "summary": "a run"}')
-    assert firstfault.explain(tmp_path).summary == "no fault in 1 line of log"
+    assert firstfault.explain(tmp_path).summary.startswith("no fault in 1 line of log")
 
 
 def test_a_saved_fault_outranks_clean_logs_and_a_saved_clean_hides_nothing(tmp_path):

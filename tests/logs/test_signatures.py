@@ -10,8 +10,10 @@ import firstfault
 from firstfault.logs import compiling, engine
 from firstfault.logs.blocks import Block
 from firstfault.logs.fields import FieldReader
+from firstfault.logs.job import Job
 from firstfault.logs.signature import error_code
 from firstfault.logs.source import Source
+from firstfault.logs.to_event import steps_of
 from firstfault.model.event import Findings
 from firstfault.platforms.ascend.kinds import NpuKind
 from firstfault.workflows.analysis.logs import catalogue
@@ -24,7 +26,7 @@ def hits(tmp_path, text):
     log = tmp_path / "example.log"
     log.write_text(f"{text}\n", encoding="utf-8")
     sources = [Source(name=name, path=log) for name in ("one", "another")]
-    return engine.scan(sources, Findings(), CATALOGUE, lambda _block: None).logs[0].hits
+    return engine.scan(Job(sources=sources, findings=Findings()), CATALOGUE, lambda _block: None).logs[0].hits
 
 
 def test_each_example_is_found_by_its_own_signature(tmp_path):
@@ -75,11 +77,16 @@ def test_whatever_names_a_cause_gives_advice():
     assert not bare
 
 
-def test_each_declared_kind_is_both_given_and_read():
-    entries = [*CONTENT.signature, *(row for table in CONTENT.table.values() for row in table.rows)]
-    given = {kind for entry in entries for kind in entry.kinds} | {"flight-record", *NpuKind}
+def test_each_declared_kind_is_read():
     read = {kind for rule in CONTENT.rule for kind in rule.cause | rule.explains} | set(NpuKind)
-    assert given == set(CONTENT.kinds) <= read
+    assert set(NpuKind) <= set(CONTENT.kinds) <= read.union(*(remedy.kinds for remedy in CONTENT.remedy))
+
+
+@pytest.mark.parametrize("remedy", CONTENT.remedy, ids=lambda remedy: remedy.example[-40:])
+def test_each_remedy_is_given_for_its_own_example(explain, remedy):
+    advice = re.split(r"\{\w+\}", steps_of(remedy.advice)[0].text)
+    given = [step.text for step in explain(remedy.example + "\n").next_steps]
+    assert any(all(part in text for part in advice) for text in given), given
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from firstfault.judge.first import Link, different_processes, same_fault, trace
+from firstfault.judge.first import Link, different_processes, explains, kinds, same_fault, trace
 from firstfault.judge.fold import folded, folded_notes, likeness, ranks_of
 from firstfault.judge.order import earliest, far_apart, precedes
 from firstfault.judge.timeline import timeline
-from firstfault.model.cause import Certainty, Outcome
-from firstfault.model.event import Event, Findings, Role, Witness
+from firstfault.model.cause import ABOUT_PEERS, IN_A_KERNEL, Certainty, Outcome
+from firstfault.model.event import Caveat, Event, Findings, Role, Rule, Witness
 from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.label import Label
 from firstfault.model.tag import Tag
@@ -19,6 +19,8 @@ from firstfault.model.verdict import Verdict
 _MOST_NOTES = 100
 _MOST_SUSPECTS = 5
 _INHERITED = ("rank", "host", "kernel", "launched_from")
+# Errors that say only that something else failed, or that the job ended.
+_AFTERMATH = {Tag.VICTIM, Tag.VAGUE, Tag.CATCH_ALL, Tag.SIGNALLED, Tag.ENDED, Tag.DEATH}
 _FIND_MORE = (
     "Look for the reason in the job's other logs: every rank's standard error, and the kernel's log (dmesg) on its "
     "hosts. Give them all to one `firstfault explain`"
@@ -38,7 +40,7 @@ def judge(findings: Findings, exit_status: int | None = None) -> Verdict:
     accounted = {id(event) for event in findings.events if Tag.LAST_RESORT in event.tags}
     if chain := trace(live, findings.rules):
         told = [event for event in live if id(event) not in accounted or event is chain[-1][0]]
-        accounted |= _blame(verdict, chain, told, findings.failures)
+        accounted |= _blame(verdict, chain, told, findings)
     elif exit_status != 0 and (findings.failures or findings.suspects):
         _give_up(verdict, findings)
     elif findings.gaps:
@@ -46,18 +48,34 @@ def judge(findings: Findings, exit_status: int | None = None) -> Verdict:
     elif exit_status:
         verdict.outcome = Outcome.INCONCLUSIVE
         verdict.summary = f"the program failed with status {exit_status}, for no reason that firstfault knows"
+    for caveat in findings.caveats:
+        _mention(verdict, caveat)
     others = (event for event in findings.events if id(event) not in accounted)
-    verdict.warnings = findings.warnings + folded(others)[:_MOST_NOTES]
+    verdict.warnings += findings.warnings + folded(others)[:_MOST_NOTES]
     return verdict
+
+
+def _mention(verdict: Verdict, caveat: Caveat) -> None:
+    if verdict.fault:
+        verdict.warnings += [replace(note, text=caveat.headline) for note in caveat.evidence]
+    elif caveat.is_stall and verdict.outcome is Outcome.CLEAN:
+        verdict.outcome, verdict.summary = Outcome.INCONCLUSIVE, caveat.headline
+    elif caveat.evidence or verdict.outcome is Outcome.CLEAN:
+        verdict.summary += f"; {caveat.headline}"
+    if not verdict.fault:
+        verdict.evidence += caveat.evidence
+        verdict.next_steps = list(dict.fromkeys(caveat.next_steps + verdict.next_steps))
 
 
 def _counts(event: Event, exit_status: int | None) -> bool:
     if exit_status == 0:
+        if Tag.OWN_VERDICT in event.tags:
+            return event.role is not Role.HINT and not event.outlived
         return event.role is Role.FAULT and event.witness is not Witness.JOB_LOG
     return not event.outlived
 
 
-def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], failures: Sequence[Note]) -> set[int]:
+def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], findings: Findings) -> set[int]:
     """Fill in the verdict for a fault. Returns the events that it accounts for."""
     first = chain[-1][0]
     verdict.outcome, verdict.summary, verdict.fault = Outcome.FAULT, first.fault.summary, _completed(chain)
@@ -83,8 +101,8 @@ def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], failu
     if echoes:
         _add_echo(verdict, earliest(echoes))
     same, explained = set(map(id, repeats + echoes)), {id(event) for event, _ in chain}
-    followers = [e for e in live if id(e) not in same and (id(e) in explained or _follows(e, first))]
-    verdict.consequences = (folded(followers) + folded_notes(failures))[:_MOST_NOTES]
+    followers = [e for e in live if id(e) not in same and (id(e) in explained or _follows(e, first, findings.rules))]
+    verdict.consequences = (folded(followers) + folded_notes(findings.failures))[:_MOST_NOTES]
     later = [event for event in repeats if event is not first] + followers
     verdict.timeline = timeline(replace(first, fault=verdict.fault), later)
     return same | set(map(id, followers))
@@ -119,7 +137,8 @@ def _completed(chain: Sequence[Link]) -> Fault:
     return fault
 
 
-def _follows(event: Event, first: Event) -> bool:
+def _follows(event: Event, first: Event, rules: Sequence[Rule]) -> bool:
+    """Return whether an event is an effect of the first fault. Coming later is not enough."""
     if far_apart(event, first):
         return False
     if event.role is Role.HINT:  # only a driver's clearing up, on the device that faulted
@@ -129,7 +148,19 @@ def _follows(event: Event, first: Event) -> bool:
         return False  # no rule ties it to this job
     if event.witness is Witness.RECORDER and event.role is Role.ERROR and first.witness is Witness.JOB_LOG:
         return precedes(first, event) is True  # otherwise the program handled that call's failure
-    return event.role is Role.SYMPTOM or event.witness is not first.witness or not precedes(event, first)
+    if event.role is Role.SYMPTOM or event.witness is not first.witness:
+        return True
+    if precedes(event, first):
+        return False
+    if (
+        event.witness is not Witness.JOB_LOG
+        or event.fault.cause in {first.fault.cause, *ABOUT_PEERS}
+        or event.tags & _AFTERMATH
+    ):
+        return True
+    if (Tag.STICKY in first.tags or first.fault.cause in IN_A_KERNEL) and not different_processes(event, first):
+        return True
+    return any(explains(rule, first, event) for rule in rules if not rule.explains.isdisjoint(kinds(event)))
 
 
 def _give_up(verdict: Verdict, findings: Findings) -> None:

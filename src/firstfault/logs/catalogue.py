@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 from pathlib import Path
 from typing import get_args
@@ -23,6 +23,7 @@ from firstfault.storage.private import make_private_folder, write_private
 Match = tuple[Signature, dict[str, str]]
 _PARTS = get_args(Part)
 _CACHED_VERSIONS = 8  # several installations may share one home folder
+_TOLD_IN_WARNINGS = {Tag.RECOVERY, Tag.HEADLINE, Tag.WAITING}
 
 regex = cache(re.compile)
 
@@ -54,6 +55,21 @@ class Patterns:
         )
         return found
 
+    def next_match(self, data: bytes, start: int, end: int, muted: Container[int], passed: set[int]) -> int | None:
+        """Return where the first match of a pattern that is not muted ends. Muted ones before it go in `passed`."""
+        found: list[int] = []
+
+        def stop_at(index: int, _begin: int, stop: int, _flags: int, _context: object) -> bool:
+            if index in muted:
+                passed.add(index)
+            else:
+                found.append(start + stop)
+            return bool(found)
+
+        with contextlib.suppress(hyperscan.ScanTerminated):
+            self._database.scan(memoryview(data)[start:end], stop_at)  # type: ignore[type-var]
+        return found[0] if found else None
+
 
 class Catalogue:
     def __init__(self, compiled: _Compiled) -> None:
@@ -66,6 +82,8 @@ class Catalogue:
         self.noise = self._having(lambda signature: signature.role == "noise")
         self.asides = self._having(lambda signature: signature.is_aside)
         self.every_rank = self._having(lambda signature: signature.every_rank)
+        self.sampled = self._having(lambda signature: signature.sampled)
+        self.searches_for = cache(self._searches_for)
         self.reader = LineReader([prefix.match for prefix in compiled.content.prefix])
         self._patterns: dict[str, re.Pattern[str]] = {}
         self._rows: dict[str, dict[str, Row]] = {}
@@ -73,6 +91,33 @@ class Catalogue:
 
     def _having(self, test: Callable[[Signature], bool]) -> set[int]:
         return {index for index, signature in enumerate(self.signatures) if test(signature)}
+
+    def _searches_for(self, index: int) -> tuple[Patterns, Patterns]:
+        """Compile one signature's own searches: for any exact match, and for every match of its trigger."""
+        from firstfault.logs.compiling import own_databases
+
+        exact, trigger = own_databases(self.content, index)
+        return Patterns(exact), Patterns(trigger)
+
+    def harmless_phrase(self, index: int, raw: bytes) -> bytes:
+        """Return the part of a line that both matches a signature and meets its `unless`, if there is one."""
+        if index >= len(self.signatures) or not (signature := self.signatures[index]).unless:
+            return b""
+        text, unless = raw.decode(errors="surrogateescape"), regex(signature.unless)
+        found, excuse = self._pattern(signature).search(text), unless.search(text)
+        if not found or not excuse:
+            return b""
+        phrase = text[max(min(found.start(), excuse.start()) - 1, 0) : max(found.end(), excuse.end()) + 1]
+        # An excuse that rests on the line's start or end may not hold in another line.
+        return phrase.encode(errors="surrogateescape") if unless.search(f"x\0{phrase}\0x") else b""
+
+    def outline(self, raw: bytes) -> tuple[object, ...]:
+        """Return what decides whether a line matches anything, found more quickly than by reading it."""
+        rare = sorted(index for _, index in self.rare.find(raw) if index < len(self.signatures))
+        text = raw.decode(errors="replace")
+        line = Line(number=0, text=text, message=text)
+        confirmed = (self.confirm(self.signatures[index], line) is not None for index in rare)
+        return (*rare, *confirmed, *sorted({index for _, index in self.common.find(raw)}))
 
     def matches(self, line: Line) -> list[Match]:
         """The one signature that best says what the line reports, then every `fact` in it."""
@@ -88,7 +133,7 @@ class Catalogue:
         )
         best = next(filter(None, (self.confirm(signature, line) for signature in rivals)), None)
         if best and best[0].role == "noise":
-            best, facts = None, [signature for signature in facts if Tag.RECOVERY in signature.tags]
+            best, facts = None, [signature for signature in facts if signature.tags & _TOLD_IN_WARNINGS]
         return list(filter(None, [best, *(self.confirm(signature, line) for signature in facts)]))
 
     def _without(self, quotation: Signature, line: Line) -> Line:

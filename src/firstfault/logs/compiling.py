@@ -10,7 +10,7 @@ import hyperscan
 import msgspec
 
 from firstfault.logs import project
-from firstfault.logs.signature import SignatureFile
+from firstfault.logs.signature import Signature, SignatureFile
 from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
 from firstfault.model.tag import Tag
@@ -63,18 +63,21 @@ def _joined(paths: Sequence[Path], *taught: SignatureFile) -> SignatureFile:
         whole.signature += part.signature
         whole.table |= part.table
         whole.rule += part.rule
+        whole.remedy += part.remedy
         whole.prefix += part.prefix
         whole.file_name += part.file_name
         whole.field += part.field
         whole.kinds |= part.kinds
+    whole.remedy.sort(key=lambda remedy: -remedy.priority)
     return whole
 
 
 def _refuse_undeclared_kinds(content: SignatureFile) -> None:
     rows = [row for table in content.table.values() for row in table.rows]
     given = {kind for entries in (content.signature, rows) for entry in entries for kind in entry.kinds}
-    in_rules = {kind for rule in content.rule for kind in rule.cause | rule.explains} - {"*", *Cause, *Tag}
-    if undeclared := sorted((given | in_rules) - content.kinds.keys()):
+    in_rules = {kind for rule in content.rule for kind in rule.cause | rule.explains}
+    in_rules |= {kind for remedy in content.remedy for kind in remedy.kinds} - {each.id for each in content.signature}
+    if undeclared := sorted((given | (in_rules - {"*", *Cause, *Tag})) - content.kinds.keys()):
         raise ValueError(f"no signature file declares {', '.join(undeclared)} in [kinds]; a Tag goes under `tags`")
 
 
@@ -101,21 +104,41 @@ def _taught(path: Path) -> SignatureFile:
 
 def databases(content: SignatureFile) -> dict[str, bytes]:
     """An id indexes the signatures, or for `fields` the fields. logs/scanner.py says where each database is used."""
-    groups: dict[str, dict[int, str]] = {"rare": {len(content.signature): _COLOURED_TROUBLE}, "common": {}}
-    groups["progress"] = {}
+    groups: dict[str, dict[int, str]] = {"rare": {}, "common": {}, "progress": {}}
     for index, signature in enumerate(content.signature):
-        trigger = signature.trigger or signature.match
-        if signature.table:
-            trigger = content.table[signature.table].spelt_out(trigger)
         if signature.role == "progress" or Tag.NOT_PROGRESS in signature.tags:
             group = "progress"
         else:
             group = "common" if signature.common or signature.role in ("finish", "noise") else "rare"
-        groups[group][index] = trigger
-    taught = {index for index, signature in enumerate(content.signature) if signature.id.startswith("project.")}
-    fields = {index: field.trigger or field.match for index, field in enumerate(content.field) if not field.is_users}
-    compiled = {name: _database(patterns, approximate=taught) for name, patterns in groups.items()}
-    return compiled | {"fields": _database(fields, flags=hyperscan.HS_FLAG_SINGLEMATCH)}
+        groups[group][index] = _spelt_out(content, signature, signature.trigger or signature.match)
+    groups["rare"][len(content.signature)] = _COLOURED_TROUBLE
+    groups["fields"] = {
+        index: field.trigger or field.match for index, field in enumerate(content.field) if not field.is_users
+    }
+    taught = {index for index, signature in enumerate(content.signature) if signature.is_taught}
+    return {
+        name: _database(patterns, approximate=taught, once=name in ("rare", "fields"))
+        for name, patterns in groups.items()
+    }
+
+
+def own_databases(content: SignatureFile, index: int) -> tuple[bytes, bytes]:
+    """Compile one rare pattern alone: a search for any line that it may match exactly, and one for all its triggers."""
+    exact = trigger = _COLOURED_TROUBLE
+    if index < len(content.signature):
+        signature = content.signature[index]
+        trigger = _spelt_out(content, signature, signature.trigger or signature.match)
+        # Raw bytes still have their prefixes and escapes, so no anchor may be relied on.
+        exact = re.sub(r"(?<![\[\\])[$^]|\\A", "", _spelt_out(content, signature, signature.match))
+    every = _database({index: trigger}, approximate={index})
+    try:
+        return _database({index: exact}, approximate={index}, once=True), every
+    except hyperscan.error:
+        return _database({index: trigger}, approximate={index}, once=True), every
+
+
+def _spelt_out(content: SignatureFile, signature: Signature, pattern: str) -> str:
+    return content.table[signature.table].spelt_out(pattern) if signature.table else pattern
 
 
 def _unanchored(pattern: str) -> str:
@@ -124,16 +147,14 @@ def _unanchored(pattern: str) -> str:
     return re.sub(r"(?<!\\)\$$", r"(?:$|[\\r\\x1b\\\\\"])", pattern)
 
 
-def _database(patterns: dict[int, str], *, approximate: Container[int] = (), flags: int = 0) -> bytes:
+def _database(patterns: dict[int, str], *, approximate: Container[int] = (), once: bool = False) -> bytes:
     """An approximate pattern may use what Hyperscan lacks, such as a look-ahead, since `re` confirms every match."""
     patterns = patterns or {0: r"\x00no pattern\x00"}  # Hyperscan refuses an empty database
+    flags = hyperscan.HS_FLAG_MULTILINE | (hyperscan.HS_FLAG_SINGLEMATCH if once else 0)
     database = hyperscan.Database()
     database.compile(
         expressions=[_unanchored(pattern).encode() for pattern in patterns.values()],
         ids=list(patterns),
-        flags=[
-            flags | hyperscan.HS_FLAG_MULTILINE | (hyperscan.HS_FLAG_PREFILTER if index in approximate else 0)
-            for index in patterns
-        ],
+        flags=[flags | (hyperscan.HS_FLAG_PREFILTER if index in approximate else 0) for index in patterns],
     )
     return hyperscan.dumpb(database)

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import Struct
 
 from firstfault.logs.lines import Line, LineReader
-from firstfault.logs.signature import Signature
+from firstfault.logs.signature import Advice, Signature
 from firstfault.logs.source import Source
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Location
@@ -22,6 +22,11 @@ class Surroundings(Struct):
     messages: list[Line]  # of the line itself
     after: bytes
 
+    def above(self, number: int) -> Iterator[Line]:
+        """The lines of `before`, nearest first. `number` is that of its last line."""
+        for distance, raw in enumerate(reversed(self.before.split(b"\n"))):
+            yield from reversed(self.reader.read(raw, number - distance))
+
 
 class Hit(Struct, kw_only=True):
     """A line that matched a signature, and its repeats."""
@@ -36,6 +41,7 @@ class Hit(Struct, kw_only=True):
     index: int  # of `line` among the surroundings' messages
     count: int = 1
     event: Event | None = None
+    advice: Advice | None = None  # its signature's or its row's
     final: bool = False  # it ended its process, so any later progress is another's
 
     @property
@@ -54,8 +60,7 @@ class Hit(Struct, kw_only=True):
     def _above(self) -> Iterator[Line]:
         around = self.surroundings
         yield from reversed(around.messages[: self.index])
-        for distance, raw in enumerate(reversed(around.before.split(b"\n"))):
-            yield from reversed(around.reader.read(raw, self.line.number - distance))
+        yield from around.above(self.line.number)
 
     def _below(self) -> Iterator[Line]:
         around = self.surroundings
@@ -71,6 +76,12 @@ class Log(Struct, kw_only=True):
     progress: list[int] = []  # positions of lines that show work being done; only those near a hit or the end
     lines: int = 0
     size: int = 0
+    head: bytes = b""
+    tail: Surroundings | None = None
+
+    def last_lines(self, most: int) -> Iterator[Line]:
+        """The lines at its end that are not blank, last first."""
+        return islice(self.tail.above(self.lines) if self.tail else (), most)
 
     @property
     def is_untroubled(self) -> bool:
@@ -82,6 +93,7 @@ class Job(Struct, kw_only=True):
     findings: Findings
     logs: list[Log] = []
     hits: list[Hit] = []
+    is_watched: bool = False  # `run` saw how it ended, so its logs need not show that
 
     def of(self, *signature_ids: str) -> list[Hit]:
         return [hit for hit in self.hits if hit.signature.id in signature_ids]

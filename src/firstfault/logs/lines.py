@@ -45,7 +45,7 @@ class LineReader:
     def read(self, raw: bytes, number: int) -> list[Line]:
         """Several, where a progress bar's returns or a JSON record's escapes put several messages on one line."""
         text, labels = unwrapped(raw.decode(errors="replace"))
-        parts = _BREAKS.split(_ESCAPES.sub("", text))
+        parts = _BREAKS.split(without_colours(text))
         return [self._line(part[:_LONGEST_MESSAGE].rstrip(), number, dict(labels)) for part in parts if part.strip()]
 
     def _line(self, text: str, number: int, labels: dict[str, str]) -> Line:
@@ -67,6 +67,10 @@ class LineReader:
             level=labels.get("level", "")[:1].upper() or None,
             time=collected or labels.get("time"),
         )
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPES.sub("", text)
 
 
 def whole_number(text: str | None) -> int | None:

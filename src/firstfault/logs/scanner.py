@@ -2,7 +2,8 @@
 
 Hyperscan reads every byte for the rare patterns. Only the lines that it points at are decoded and matched exactly.
 The common patterns (progress, and anything that merely reads like an error) are sought just after a hit and at the end.
-In a flood, lines that differ only in their numbers are counted instead of examined.
+In a flood, lines that differ only in their numbers are counted instead of examined, and lines that have the
+same outline as one that matched nothing are passed over.
 """
 
 from collections import Counter
@@ -12,6 +13,8 @@ from firstfault.logs.blocks import AFTER, BEFORE, TAIL, Block, blocks
 from firstfault.logs.catalogue import Catalogue
 from firstfault.logs.job import Hit, Log, Surroundings
 from firstfault.logs.prefetch import searched
+from firstfault.logs.search import Floods
+from firstfault.model.tag import Tag
 
 _REACH = 2048  # of a line, on each side of a match
 _EXAMINED = 200  # lines of one pattern, before its repeats are only counted
@@ -21,6 +24,7 @@ _MOST_HITS = 40_000
 _MOST_SHAPES = 20_000
 _CONTEXT_BUDGET = 32 << 20
 _SHORT_CONTEXT = 400
+_KEPT_OF_EACH_END = 48 << 10
 _VARYING = b"0123456789abcdefABCDEF "
 
 # A line's bounds in its block, its first pattern, and the last bytes of each match, where an error's number stands.
@@ -30,11 +34,14 @@ Span = tuple[int, int, int, bytes]
 class Scanner:
     """Scans the logs of one job, which share its budgets of time and memory."""
 
-    def __init__(self, catalogue: Catalogue, *, alone: bool) -> None:
-        """`alone` says that the job has only one log."""
-        self._catalogue, self._alone = catalogue, alone
+    def __init__(self, catalogue: Catalogue, *, skip_if_untroubled: bool) -> None:
+        """`skip_if_untroubled` leaves unread the finish of a log that shows no trouble."""
+        self._catalogue, self._skip_if_untroubled = catalogue, skip_if_untroubled
         self._examined: Counter[int] = Counter()
         self._kept: Counter[str] = Counter()
+        self._floods = Floods(catalogue)
+        self._barren: set[tuple[object, ...]] = set()  # outlines of lines that matched nothing
+        self._misses: Counter[int] = Counter()
         self._hits = 0
         self._context = 0
         self._shapes: dict[tuple[int, bytes, bytes], list[Hit]] = {}
@@ -48,18 +55,33 @@ class Scanner:
         self._shapes.clear()
         done = 0  # the end of the last line taken, which may lie in the next block
         with log.source.open() as stream:
-            for block, found in searched(blocks(stream), self._catalogue.rare):
+            for block, found in searched(blocks(stream), self._catalogue.rare, self._floods):
                 done = self._block(log, block, found, done)
+                self._keep_ends(log, block)
                 log.size = block.offset + block.end
                 log.lines = block.line_at(block.end) - (block.data[block.end - 1] == ord("\n"))
                 seen(block)
+
+    def _keep_ends(self, log: Log, block: Block) -> None:
+        most = _KEPT_OF_EACH_END if self._context < _CONTEXT_BUDGET else _SHORT_CONTEXT
+        if block.offset == 0:
+            log.head = block.data[:most]
+            self._context += len(log.head)
+        if block.is_last:
+            tail = block.data[-most:]
+            log.tail = Surroundings(self._catalogue.reader, tail.removesuffix(b"\n"), [], b"")
+            self._context += len(tail)
 
     def _block(self, log: Log, block: Block, found: list[tuple[int, int]], done: int) -> int:
         tail = max(block.end - TAIL, 0) if block.is_last else len(block.data)
         if block.is_last:
             common = self._catalogue.common.find(block.data, tail, block.end)
             found += [match for match in common if match[1] not in self._catalogue.noise]
-            if self._alone and not log.hits and all(pattern in self._catalogue.asides for _, pattern in found):
+            if (
+                self._skip_if_untroubled
+                and not log.hits
+                and all(pattern in self._catalogue.asides for _, pattern in found)
+            ):
                 return done
         floor = max(block.start, done - block.offset)
         spans = list(_spans(block.data, sorted(match for match in found if match[0] > floor)))
@@ -69,7 +91,7 @@ class Scanner:
             if self._take(log, block, span, always=number >= closing) and covered <= span[1] < tail:
                 covered = min(span[1] + AFTER, tail)
                 self._note_progress(log, block, span[1], covered)
-        if block.is_last and not log.is_untroubled:
+        if block.is_last and (not log.is_untroubled or any(Tag.WAITING in hit.signature.tags for hit in log.hits)):
             self._note_progress(log, block, tail, block.end)
         return block.offset + spans[-1][1] if spans else done
 
@@ -98,7 +120,16 @@ class Scanner:
             return False
         if len(self._shapes) >= _MOST_SHAPES:
             self._shapes.clear()
+        outline = None
+        if self._misses[pattern] > _EXAMINED and not always:
+            outline = self._catalogue.outline(block.data[start:end])
+            if outline in self._barren:
+                return False
         hits = self._shapes[shape] = self._examine(log, block, start, end)
+        if not hits:
+            self._misses[pattern] += 1
+            if outline and len(self._barren) < _MOST_SHAPES:
+                self._barren.add(outline)
         log.hits += hits
         self._hits += len(hits)
         return bool(hits)

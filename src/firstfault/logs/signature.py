@@ -8,20 +8,41 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from firstfault.model.cause import Cause
+from firstfault.model.cause import Action, Cause
 from firstfault.model.event import Rule
-from firstfault.model.fault import Step
 from firstfault.model.tag import Tag
 
 # The first five become events of that `Role`. Earlier ones win when several signatures match one line.
 Part = Literal[
     "fault", "error", "hint", "suspect", "symptom", "shutdown", "finish", "progress", "noise", "ignored", "fact"
 ]
-Advice = str | list[str | Step]  # a step that is a table can carry an `action`
 
 
 class Entry(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """A misspelt field is an error, not a silent default."""
+
+
+class AdviceStep(Entry, kw_only=True):
+    text: str
+    action: Action | None = None
+    unless: str | None = None  # what a log shows if this has been done already
+
+
+Advice = str | list[str | AdviceStep]
+
+
+class Remedy(Entry, kw_only=True):
+    """Advice for the errors of some kinds that meet every condition given."""
+
+    kinds: frozenset[str] = msgspec.field(name="for")  # causes, tags, kinds, signatures' ids, or `*`
+    advice: Advice
+    says: str | None = None  # sought in the error's line and the few after it
+    before: str | None = None  # in the lines above it
+    log: str | None = None  # in those, and at both ends of the job's logs
+    unless: str | None = None  # in the same
+    priority: int = 0  # of several that apply, the highest wins, and then the first
+    also: bool = False  # keep the signature's own advice, and try later remedies too
+    example: str  # a log to which it applies
 
 
 class Signature(Entry, kw_only=True):
@@ -45,11 +66,17 @@ class Signature(Entry, kw_only=True):
     common: bool = False
     any_level: bool = False
     every_rank: bool = False
+    sampled: bool = False
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether it comes from a project's firstfault.toml."""
+        return self.id.partition(".")[0] == "project"
 
     @property
     def is_aside(self) -> bool:
         """Whether its line matters only beside some trouble."""
-        return self.role == "finish" or (self.role == "fact" and self.common)
+        return self.role == "finish" or (self.role == "fact" and (self.common or Tag.READY in self.tags))
 
 
 class Row(Entry, kw_only=True):
@@ -103,6 +130,7 @@ class SignatureFile(Entry, kw_only=True):
     signature: list[Signature] = []
     table: dict[str, CodeTable] = {}
     rule: list[Rule] = []
+    remedy: list[Remedy] = []
     prefix: list[Pattern] = []
     file_name: list[Pattern] = []
     field: list[Field] = []

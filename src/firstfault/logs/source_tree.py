@@ -7,9 +7,9 @@ from pathlib import Path, PureWindowsPath
 
 from msgspec.structs import replace
 
-from firstfault.model.cause import Certainty
+from firstfault.model.cause import IN_A_KERNEL, Certainty
 from firstfault.model.errors import InputError
-from firstfault.model.fault import Location, Note
+from firstfault.model.fault import Location, Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.text_files import open_text
 
@@ -24,6 +24,9 @@ _MOST_FILES = 50_000
 _LONGEST_STATEMENT = 8  # lines
 _CONTEXT = 2
 _MOST_CANDIDATES = 5
+_SYNCHRONISES = re.compile(r"Synchronize|Memcpy(?!\w*Async)|GetLastErr|PeekAtLast|clFinish|clWaitFor|clEnqueueRead")
+_LAUNCHES = re.compile(r"<<<|\b(?:cu|cuda|hip)Launch(?!Host)\w*\(|\bclEnqueue(?:NDRangeKernel|Task)\(")
+FIND_THE_CALL = Step("To see the call on that line, give `explain` the program's source, with --source DIR.")
 
 
 class SourceTree:
@@ -41,13 +44,13 @@ class SourceTree:
     def annotated(self, verdict: Verdict) -> Verdict:
         """Quote the lines that the verdict names, and find the one that its log's line gives only the number of."""
         fault = verdict.fault
+        verdict.next_steps = [step for step in verdict.next_steps if step != FIND_THE_CALL]
         if fault:
             fault.source, fault.launched_from = self._quoted(fault.source), self._quoted(fault.launched_from)
-            if fault.source:
-                return verdict
+        known = (fault.source.file, fault.source.line) if fault and fault.source else None
         places = [fault.log] if fault else [note.log for note in verdict.evidence]
         for message in (place.text for place in places if place and place.text):
-            if named := _place_in(message):
+            if (named := place_in(message)) and known in (None, named):
                 self._add_call(verdict, *named, message)
                 break
         return verdict
@@ -77,6 +80,10 @@ class SourceTree:
             verdict.evidence.append(Note(text, "source", Certainty.INFERRED, lines=excerpt))
             if verdict.fault:
                 verdict.fault.source = Location(str(path), line, _statement(path, line))
+                if verdict.fault.cause in IN_A_KERNEL and (launch := _launch_before(path, line)):
+                    verdict.fault.launched_from = verdict.fault.launched_from or launch
+                    text = f"line {line} only waits for the device; the last launch above it is on line {launch.line}"
+                    verdict.evidence.append(Note(text, "launch", Certainty.INFERRED))
 
     def _named(self, file: str) -> list[Path]:
         """Those that share the longest ending with a path on the machine that built the program."""
@@ -113,7 +120,19 @@ class SourceTree:
         }
 
 
-def _place_in(message: str) -> tuple[str | None, int] | None:
+def _launch_before(path: Path, line: int) -> Location | None:
+    """Return the nearest launch above a synchronising call, in the same function."""
+    if _SYNCHRONISES.search(_statement(path, line)):
+        for number, text in reversed(list(enumerate(_lines(path)[: line - 1], 1))):
+            if text.startswith("}"):
+                break
+            if _LAUNCHES.search(text.partition("//")[0]):
+                return Location(str(path), number, _statement(path, number))
+    return None
+
+
+def place_in(message: str) -> tuple[str | None, int] | None:
+    """Return the source file and line that a message names. It may name only the line."""
     if found := _FILE_AND_LINE.search(message):
         return found[1], int(found[2])
     if found := _LINE.search(message):

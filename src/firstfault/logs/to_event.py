@@ -5,10 +5,12 @@ import re
 from firstfault.logs.catalogue import Catalogue, groups, regex
 from firstfault.logs.job import Hit
 from firstfault.logs.lines import whole_number
-from firstfault.logs.signature import Row
+from firstfault.logs.signature import Advice, AdviceStep, Row
+from firstfault.model.cause import Certainty
 from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Dim3, Fault, Location, Note, Step
 from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 
 _ROLES = {role.value: role for role in Role}
 _LONGEST_SUMMARY = 200
@@ -25,6 +27,7 @@ def describe(hit: Hit, catalogue: Catalogue) -> None:
     if row is not _NO_ROW:
         known = {"number": row.number, "name": row.name, "text": row.text, "means": row.means or row.text}
         fields |= {key: str(value) for key, value in known.items() if value is not None}
+    hit.advice = row.advice or signature.advice
     cause, role = row.cause or signature.cause, _ROLES.get(row.role or signature.role)
     if cause is None or role is None:
         return
@@ -34,19 +37,24 @@ def describe(hit: Hit, catalogue: Catalogue) -> None:
         role = Role.SUSPECT
     fault = Fault(cause=cause, summary=summary_of(hit), code=row.name or fields.get("code"), log=hit.location)
     _locate(fault, hit)
-    advice = row.advice or signature.advice or []
-    steps = [advice] if isinstance(advice, str) else advice
+    if Tag.DEFAULT in signature.tags and not row.cause:
+        fault.certainty = Certainty.INFERRED
     hit.event = Event(
         fault=fault,
         role=role,
         witness=Witness.SYSTEM_LOG if signature.witness == "system" else Witness.JOB_LOG,
         count=hit.count,
         evidence=[Note(fields["note"], Label.DETAIL)] if "note" in fields else [],
-        next_steps=[Step(step) if isinstance(step, str) else step for step in steps],
+        next_steps=[Step(step.text, action=step.action) for step in steps_of(hit.advice)],
         tags=signature.tags | row.tags,
         rule_kinds=signature.kinds | row.kinds,
         position=hit.position,
     )
+
+
+def steps_of(advice: Advice | None) -> list[AdviceStep]:
+    listed = [advice] if isinstance(advice, str) else advice or []
+    return [AdviceStep(text=step) if isinstance(step, str) else step for step in listed]
 
 
 def _add_details(hit: Hit) -> None:
@@ -61,13 +69,18 @@ def _add_details(hit: Hit) -> None:
 
 
 def summary_of(hit: Hit) -> str:
-    fields = {"message": hit.line.message.strip() or hit.line.text, **hit.fields}
+    return shortened(
+        filled(hit.signature.summary, {"message": hit.line.message.strip() or hit.line.text, **hit.fields})
+    )
+
+
+def filled(template: str, fields: dict[str, str]) -> str:
+    """Replace each `{name}`, and drop each `[...]` that holds one with no value."""
 
     def complete(part: re.Match[str]) -> str:
         return part[1] if all(name in fields for name in _FIELD.findall(part[1])) else ""
 
-    template = _OPTIONAL.sub(complete, hit.signature.summary)
-    return shortened(_FIELD.sub(lambda field: fields.get(field[1], "?").strip(), template))
+    return _FIELD.sub(lambda field: fields.get(field[1], "?").strip(), _OPTIONAL.sub(complete, template))
 
 
 def shortened(text: str) -> str:

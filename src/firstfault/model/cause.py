@@ -53,6 +53,7 @@ class Cause(Word):
     NO_DEVICE = "no-device"
     DRIVER_MISMATCH = "driver-mismatch"
     ARCH_MISMATCH = "arch-mismatch"
+    LIBRARY_MISMATCH = "library-mismatch"
     BUILD_FAILURE = "build-failure"
     # The hardware
     MEMORY_HARDWARE = "memory-hardware"
@@ -65,6 +66,7 @@ class Cause(Word):
     HOST_EXCEPTION = "host-exception"
     HOST_CRASH = "host-crash"
     HOST_OUT_OF_MEMORY = "host-out-of-memory"
+    HOST_LIMIT = "host-limit"
     KILLED = "killed"
     # Unknown
     UNKNOWN_DEVICE_ERROR = "unknown-device-error"

@@ -58,6 +58,15 @@ class Rule(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     later: int = 0  # and how many after it
 
 
+class Caveat(Struct):
+    """Something short of a fault that the headline must mention."""
+
+    headline: str
+    evidence: list[Note] = []
+    next_steps: list[Step] = []
+    is_stall: bool = False  # the log ends with the job waiting, so it is not clean
+
+
 class Findings(Struct, kw_only=True):
     """The events, rules and gaps that one reader of evidence, or several together, found."""
 
@@ -69,6 +78,7 @@ class Findings(Struct, kw_only=True):
     next_steps: list[Step] = []  # how to close the gaps
     failures: list[Note] = []  # lines that show that the job failed, but not why
     suspects: list[Note] = []  # lines that match nothing known, but read like the reason
+    caveats: list[Caveat] = []
     rules: list[Rule] = []
 
     def extend(self, other: "Findings") -> None:

@@ -14,7 +14,11 @@ class Tag(Word):
     NO_TRACEBACK = "no-traceback"  # an exception that was printed without its traceback
     NCCL_REASON = "nccl-reason"  # the warning that says why an NCCL call failed
     OWN_WORDS = "own-words"  # a program's own wording, recognised only by its ordinary words
+    OWN_VERDICT = "own-verdict"  # the program's own report of a bad result, which counts even if it exits 0
+    METRIC = "metric"  # a reading of a loss or gradient norm that is not finite
     # How little it says
+    DEFAULT = "default"  # the cause is only what such a line usually means, so it is inferred
+    BARE_DEATH = "bare-death"  # a signal or exit code, with no reason
     VAGUE = "vague"  # a device or library error that many things cause
     CATCH_ALL = "catch-all"  # an exception or error whose type says nothing
     VICTIM = "victim"  # lost a peer, or waited for one
@@ -35,6 +39,11 @@ class Tag(Word):
     # Lines that are no errors
     START = "start"  # a job or a step of it begins
     NEW_RUN = "new-run"  # the program begins again, so what came before is another run
+    PROMPT = "prompt"  # a shell's prompt: the command above has ended
+    READY = "ready"  # the program has started up, so it handled the errors above
+    FAILED_REQUEST = "failed-request"  # the error that follows failed a request, though the server goes on
+    WAITING = "waiting"  # the program waits or retries, so a log that ends here shows a stall
+    HEADLINE = "headline"  # belongs in the headline even of a job that went on, as a fall-back to the CPU does
     RESULT = "result"  # a result, which shows that the work was done
     RECOVERY = "recovery"  # the program says that it handles the error above
     FALLBACK = "fallback"  # it goes on without the device

@@ -11,7 +11,16 @@ from firstfault.platforms.ascend.analysis import arguments, data, earlier, error
 from firstfault.platforms.ascend.analysis.inquiry import Inquiry
 from firstfault.platforms.ascend.bundle import Bundle
 from firstfault.platforms.ascend.kinds import NpuKind
-from firstfault.platforms.ascend.log_parsing import console, details, mindspore, noise, ranks, reasons, sightings
+from firstfault.platforms.ascend.log_parsing import (
+    console,
+    details,
+    mindspore,
+    msaicerr,
+    noise,
+    ranks,
+    reasons,
+    sightings,
+)
 from firstfault.platforms.ascend.log_parsing.sightings import Sighting
 
 _NO_FILES = Bundle({})
@@ -24,7 +33,7 @@ def run(job: Job, hits: Sequence[Hit]) -> None:
     ranks.attribute(hits)
     reasons.bring_forward(hits)
     mindspore.name_nodes(hits)
-    seen = sightings.gather(hits) or _from_black_box(job)
+    seen = sightings.gather(hits) or _from_msaicerr(job) or _from_black_box(job)
     first = min(seen, key=lambda sighting: sighting.event.time or math.inf, default=None)
     for sighting in seen:
         if sighting is not first:
@@ -36,6 +45,11 @@ def run(job: Job, hits: Sequence[Hit]) -> None:
         from firstfault.platforms.ascend.analysis import overflow
 
         job.findings.extend(overflow.search(bundle))
+
+
+def _from_msaicerr(job: Job) -> list[Sighting]:
+    reports = job.of("ascend.msaicerr-report")
+    return [Sighting(hit, hit.event, msaicerr.incident_in(hit, hit.event)) for hit in reports if hit.event]
 
 
 def _from_black_box(job: Job) -> list[Sighting]:

@@ -10,7 +10,11 @@ from firstfault.model.event import Event, Role, Witness
 from firstfault.model.fault import Fault, Location, Note, Step
 from firstfault.model.label import Label
 from firstfault.model.tag import Tag
+from firstfault.platforms.host.last_words import add_last_words
+from firstfault.platforms.host.raisers import add_raiser
 from firstfault.platforms.host.ranks import add_ranks
+from firstfault.platforms.host.series import judge_series
+from firstfault.platforms.host.source_lines import add_source_line
 from firstfault.platforms.host.tracebacks import Traceback, exception_below, is_cut_off, traceback_above
 
 _TRACEBACKS_READ = 48  # of one signature, from each end of the job
@@ -38,6 +42,10 @@ def refine(job: Job) -> None:
             elif hit.event and hit.event.witness is Witness.JOB_LOG and _read_context(hit, hit.event, previous):
                 previous = hit
         add_ranks(log)
+        judge_series(log)
+        add_last_words(log, job.findings)
+        for hit in log.hits[:_TRACEBACKS_READ]:
+            add_source_line(hit)
 
 
 def _read_context(hit: Hit, event: Event, previous: Hit | None) -> bool:
@@ -48,6 +56,8 @@ def _read_context(hit: Hit, event: Event, previous: Hit | None) -> bool:
     traceback = traceback_above(hit) if is_exception or Tag.EXCEPTION in event.tags else None
     if _CATCH_ALL.fullmatch(hit.fields.get("type", "")):
         event.tags |= {Tag.CATCH_ALL}
+    if Tag.EXCEPTION in event.tags and Tag.DEFAULT in event.tags:
+        add_raiser(event, traceback)
     if Tag.ASYNCHRONOUS in event.tags:
         event.evidence.append(_surfaced(traceback))
     if is_exception and event.role is Role.SUSPECT and hit.line.level in (None, "E", "C", "F"):
@@ -106,16 +116,18 @@ def _add_unusual_exception(header: Hit, log: Log) -> None:
         fault=Fault(
             cause=Cause.HOST_EXCEPTION,
             summary=shortened(line.message),
+            certainty=Certainty.INFERRED,
             rank=log.rank if line.rank is None else line.rank,
             pid=line.pid,
             log=Location(log.source.name, line.number, shortened(line.message)),
         ),
         role=Role.SUSPECT if line.level in ("D", "I", "W") else Role.ERROR,
         witness=Witness.JOB_LOG,
-        tags=frozenset({Tag.EXCEPTION}),
+        tags=frozenset({Tag.EXCEPTION, Tag.DEFAULT}),
         position=header.position,
-        next_steps=[Step("Fix the exception at the end of that traceback. Nothing points at the device.")],
+        next_steps=[Step("Read the exception at the end of that traceback, and the lines printed just before it.")],
     )
+    add_raiser(header.event, None)
     if any(later.line.number > line.number and _is_chained_to(later, line.number) for later in log.hits[:200]):
         header.event.role = Role.SUSPECT  # such as queue.Empty, on the way to the error that says why
 

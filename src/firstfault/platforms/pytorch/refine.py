@@ -7,6 +7,7 @@ from firstfault.model.cause import Cause, Certainty
 from firstfault.model.event import Role, Witness
 from firstfault.model.fault import Note
 from firstfault.model.tag import Tag
+from firstfault.platforms.pytorch.out_of_memory import classify
 
 _SUMMARY_ENTRY = "torchrun.summary-entry"
 _WORKER_ENDED = ("torchrun.worker-failed", "torchrun.worker-signalled")
@@ -23,6 +24,8 @@ def refine(job: Job) -> None:
                 hit.event.fault.rank = known[hit.event.fault.pid or 0]
         _take_rank_from_heading(log)
         _take_rank_from_aftermath(log, known)
+    for hit in job.of("torch.out-of-memory"):
+        classify(hit)
     if timeouts := [hit for hit in job.of("torch.collective-timeout") if hit.event]:
         _blame_silent_rank(job, timeouts)
 

@@ -89,9 +89,10 @@ class Examiner:
 
         registry.each(read, findings.gaps, "the {} files could not be read")
         if has_logs:
-            from firstfault.workflows.analysis.logs import scan_sources
+            from firstfault.logs.job import Job
+            from firstfault.workflows.analysis.logs import scan_job
 
-            scan_sources(inputs.sources, findings, self.signatures, seen)
+            scan_job(Job(sources=list(inputs.sources), findings=findings), self.signatures, seen)
         return findings
 
 

@@ -1,6 +1,6 @@
 """Scan logs with every platform's signatures and refiners."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from firstfault.logs import engine, project
 from firstfault.logs.blocks import Block
 from firstfault.logs.catalogue import Catalogue, load
+from firstfault.logs.job import Job
 from firstfault.logs.source import Source
 from firstfault.model.cause import Action
 from firstfault.model.event import Findings
@@ -32,20 +33,16 @@ def scan_logs(paths: Iterable[str | PathLike[str]]) -> Findings:
     findings = Findings()
     sources = [Source(name=str(path), path=Path(path)) for path in paths if Path(path).stat().st_size]
     if sources:
-        scan_sources(sources, findings, catalogue())
-    for event in findings.events:
-        event.next_steps = [step for step in event.next_steps if step.action is not Action.RUN]
+        scan_job(Job(sources=sources, findings=findings, is_watched=True), catalogue())
+    for advised in (findings.events, findings.caveats):
+        for each in advised:
+            each.next_steps = [step for step in each.next_steps if step.action is not Action.RUN]
     return findings
 
 
-def scan_sources(
-    sources: Sequence[Source],
-    findings: Findings,
-    signatures: Catalogue,
-    seen: Callable[[Block], None] = lambda _block: None,
-) -> None:
-    """Add to `findings`. `seen` is shown each block that has been read."""
-    job = engine.scan(sources, findings, signatures, seen)
-    if job.hits or any(source.platform for source in sources):
-        registry.each(lambda p: p.refine and p.refine()(job), findings.gaps, "the {} log analysis failed")
-    engine.conclude(job)
+def scan_job(job: Job, signatures: Catalogue, seen: Callable[[Block], None] = lambda _block: None) -> None:
+    """Add to the job's findings. `seen` is shown each block that has been read."""
+    engine.scan(job, signatures, seen)
+    if job.hits or any(source.platform for source in job.sources):
+        registry.each(lambda p: p.refine and p.refine()(job), job.findings.gaps, "the {} log analysis failed")
+    engine.conclude(job, signatures)

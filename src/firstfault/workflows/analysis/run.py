@@ -5,7 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from firstfault.judge import judge
-from firstfault.model.cause import Cause, Outcome
+from firstfault.model.cause import Outcome
 from firstfault.model.event import Findings
 from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
@@ -32,9 +32,6 @@ def judge_run(run: SavedRun) -> Verdict:
     verdict.exit_status, verdict.run_folder = run.exit_status, str(run.path) if run.path.is_dir() else None
     if verdict.outcome is Outcome.CLEAN and not tree.device_users:
         verdict.summary += "; no GPU call was seen"
-    if verdict.outcome is Outcome.CLEAN and not run.settings.numerics:  # a loss can stay NaN to a status of 0
-        lasting = (event for event in findings.events if event.fault.cause is Cause.NON_FINITE and not event.outlived)
-        verdict.next_steps += next((event.next_steps for event in lasting), [])
     if verdict.outcome is Outcome.INCONCLUSIVE and status_of(run) and not verdict.evidence:
         verdict.evidence += [Note(line, "last line") for line in last_line(run.path)]
     if run.settings.capture:
