@@ -30,9 +30,11 @@ def judge_series(log: Log) -> None:
     for hit in log.hits:
         if hit.event and Tag.METRIC in hit.event.tags:
             hit.event.role, hit.event.outlived = Role.HINT, True
-            for name, value in _readings(hit.line).items():
-                if not math.isfinite(value):
-                    series.setdefault((name, hit.line.rank), []).append(hit)
+            names = [name for name, value in _readings(hit.line).items() if not math.isfinite(value)]
+            for name in names:
+                series.setdefault((name, hit.line.rank), []).append(hit)
+            if not any("loss" in name for name in names):  # a skipped step is not worth a warning
+                hit.event.tags |= {Tag.LAST_RESORT}
     for (name, _), hits in list(series.items())[:_MOST_SERIES]:
         if _stays(name, hits[-1]):
             _blame_first_step(name, _last_stretch(name, hits), log)
