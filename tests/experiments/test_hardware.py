@@ -35,7 +35,7 @@ def blamed(verdict, after, *, before=None, logged=(), visible=None, cleared=(), 
     before = before or [gpu()]
     readings = [Reading(devices=before), Reading(devices=after, logged=list(logged), log_position=1)]
     tested = Verdict(outcome=Outcome.CLEAN, summary="", machine=Machine(devices=visible or before), fault=test_fault)
-    assign(verdict, gather(readings, tested), cleared)
+    assign(verdict, gather(readings, tested), cleared, cleared)
     return verdict
 
 

@@ -18,6 +18,7 @@ from firstfault.model.cause import (
     Cause,
     Certainty,
 )
+from firstfault.model.coverage import RaceCheck
 from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.trigger import Blame, Side, Trigger
 from firstfault.model.verdict import Verdict
@@ -26,7 +27,6 @@ _DEVICE_AXIS = re.compile(r"device|gpu|card|worker|pyopencl_ctx", re.IGNORECASE)
 _SEEN_IN_THE_CODE = (Cause.DATA_RACE, Cause.UNINITIALIZED_READ)
 # What a flipped bit or a failing device can look like. Nobody suspects the hardware of a refused launch.
 _IN_QUESTION = {*_SEEN_IN_THE_CODE, *IN_A_KERNEL, *HARDWARE, *BAD_VALUES, *HOST_FAILURES}
-_RACE = "race"  # in what locating has ruled out
 
 
 def is_in_question(verdict: Verdict) -> bool:
@@ -49,8 +49,8 @@ def signs_of_software(verdict: Verdict) -> Iterator[str]:
         yield "it begins exactly at a power of two"
 
 
-def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str]) -> None:
-    """`cleared` is what the locating steps have ruled out."""
+def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str], passed: Sequence[str] = ()) -> None:
+    """`cleared` is what the locating steps have ruled out, and `passed` the checks that its launch passed."""
     software, against = list(signs_of_software(verdict)), [fault.summary for fault in evidence.faults]
     blame = Blame(side=Side.UNDECIDED, ruled_out=list(dict.fromkeys([*cleared, *evidence.ruled_out])))
     own = verdict.fault is not None and verdict.fault.cause in HARDWARE
@@ -64,7 +64,7 @@ def assign(verdict: Verdict, evidence: Evidence, cleared: Sequence[str]) -> None
     else:
         blame.because = [f"{text}, but the program may use another" for text in against] + evidence.hints
         blame.because += [f"it fails only where {name} is {listed(values, 'or')}" for name, values in _devices(verdict)]
-        blame.deciding_test = deciding = _deciding_test(verdict, cleared)
+        blame.deciding_test = deciding = _deciding_test(verdict, passed)
         others = (step for step in verdict.next_steps if not step.command or step.command != deciding.command)
         verdict.next_steps = [*others, deciding]
         verdict.not_checked = list(dict.fromkeys(verdict.not_checked + evidence.not_checked))
@@ -88,13 +88,13 @@ def _devices(verdict: Verdict) -> list[tuple[str, list[str]]]:
     return [(name, values) for name, values in only_when.items() if _DEVICE_AXIS.search(name)]
 
 
-def _deciding_test(verdict: Verdict, cleared: Sequence[str]) -> Step:
+def _deciding_test(verdict: Verdict, passed: Sequence[str]) -> Step:
     if _devices(verdict):
         return Step(
             "Try a second device of the same model, with the same driver. If only this one fails, it is the hardware; "
             "if both do, it is the code or the driver."
         )
-    if verdict.reproducer and not any(_RACE in text for text in cleared):
+    if verdict.reproducer and set(RaceCheck).isdisjoint(passed):
         check = shlex.join(["firstfault", "replay", "--check", verdict.reproducer.path])
         return Step("Check the launch for races, which come and go just as a bad device does:", check, Action.REPLAY)
     return Step(

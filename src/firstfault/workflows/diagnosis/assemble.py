@@ -156,6 +156,7 @@ def _add_blame(verdict: Verdict, found: Gathered, say: Callable[[str], None]) ->
     if worker is not None or (look and look.used_device) or verdict.fault.cause in DEVICE_FAULTS:
         if test := may_test and not any(blame.signs_of_software(verdict)):
             say("asking whether it is the hardware")
-        blame.assign(verdict, found.devices.evidence(worker, test=test), look.ruled_out if look else [])
+        cleared, passed = (look.ruled_out, look.passed) if look else ([], [])
+        blame.assign(verdict, found.devices.evidence(worker, test=test), cleared, passed)
     elif look and verdict.fault.cause is Cause.WRONG_RESULT and verdict.trigger and verdict.trigger.rate != 1:
         blame.assign(verdict, Evidence(ruled_out=["a GPU, since no GPU call was seen"]), [])

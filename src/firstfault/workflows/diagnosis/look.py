@@ -24,6 +24,7 @@ class Look(Struct, kw_only=True):
     verdict: Verdict
     used_device: bool
     ruled_out: list[str] = []
+    passed: list[str] = []  # the checks that the failing launch passed alone
     plan: Plan = field(default_factory=Plan)
     again: bool = False  # at a plan that passed the first time, and then failed in the trials
     seconds: float = 0.0  # for all of its steps

@@ -1,5 +1,6 @@
 """Interpret what native/recorder/cuda wrote."""
 
+from firstfault.model.coverage import Unseen
 from firstfault.model.event import Findings
 from firstfault.model.wording import counted
 from firstfault.platforms.cuda import artifacts
@@ -11,9 +12,6 @@ from firstfault.platforms.cuda.recording.process import Process
 from firstfault.platforms.cuda.recording.refusals import refused_launches
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import Api, recordings
-
-_UNCHECKED = "overruns that stay inside mapped memory, races"
-_UNCHECKED_BY_GUARDS = "stray reads, writes that jump the guards, overruns of shared or local memory, races"
 
 
 def read_run(run: SavedRun) -> Findings:
@@ -32,7 +30,7 @@ def read_run(run: SavedRun) -> Findings:
         findings.checked.append(
             counted(launches, "CUDA launch", "CUDA launches") + (" with guards" if run.settings.guard else "")
         )
-        findings.not_checked.insert(0, _UNCHECKED_BY_GUARDS if run.settings.guard else _UNCHECKED)
+        findings.not_checked.insert(0, Unseen.CUDA_GUARDS if run.settings.guard else Unseen.UNGUARDED)
     return findings
 
 

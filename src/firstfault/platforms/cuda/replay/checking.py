@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from firstfault.capsules.format import Capsule
 from firstfault.comparison.storage import Array
 from firstfault.model.cause import Cause, Certainty
+from firstfault.model.coverage import RaceCheck
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Buffer, Fault, Location, Note
 from firstfault.model.wording import triple
@@ -38,7 +39,7 @@ _NEAR = 1 << 20
 MEMCHECK = ("--tool", "memcheck", "--padding", str(_PADDING), *_COMMON)
 RACECHECK = ("--tool", "racecheck", "--racecheck-report", "hazard", "--print-level", "error", *_COMMON)
 INITCHECK = ("--tool", "initcheck", *_COMMON)
-BOUNDS, RACES, UNWRITTEN = "bounds", "races in shared memory", "reads of never-written bytes"
+BOUNDS, RACES, UNWRITTEN = "bounds", RaceCheck.SHARED_MEMORY, "reads of never-written bytes"
 GLOBAL_RACES = "races in global memory, unless they change the result"
 _BAD_ACCESS = re.compile(r"Invalid __(\w+)__ (\w+) of size")
 _EXCEPTIONS = {

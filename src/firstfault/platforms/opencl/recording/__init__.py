@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from firstfault.model.coverage import Unseen
 from firstfault.model.event import Findings
 from firstfault.model.fault import Note
 from firstfault.model.wording import counted
@@ -14,10 +15,6 @@ from firstfault.platforms.opencl.recording.refusals import excessive_launches, r
 from firstfault.platforms.opencl.recording.stops import stopped_launches
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import Api, recordings
-
-_UNGUARDED = "overruns that stay inside mapped memory, races"
-_WITH_PAGES = "stray reads just outside a buffer, overruns of local and private arrays, races"
-_WITH_ZONES = "stray reads, writes more than 4 KiB outside a buffer, overruns of local and private arrays, races"
 
 
 class _Guarded(Struct):
@@ -42,9 +39,9 @@ def read_run(run: SavedRun) -> Findings:
                     paged, zoned = paged + row.paged_launches, zoned + row.zoned_launches
     if launches:
         findings.checked.append(_checked(launches, paged + zoned))
-        blind = _WITH_ZONES if zoned else _WITH_PAGES if paged else _UNGUARDED
+        blind = Unseen.GUARD_ZONES if zoned else Unseen.GUARD_PAGES if paged else Unseen.UNGUARDED
         findings.not_checked.insert(0, blind)
-        if run.settings.guard and not run.settings.guard_only and blind == _UNGUARDED:
+        if run.settings.guard and not run.settings.guard_only and blind == Unseen.UNGUARDED:
             findings.warnings.append(Note("no OpenCL launch had a buffer that could be guarded"))
     return findings
 

@@ -13,6 +13,7 @@ from platformdirs import user_data_path
 
 from firstfault.capsules.format import Capsule
 from firstfault.model.cause import Cause
+from firstfault.model.coverage import RaceCheck
 from firstfault.model.event import Findings
 from firstfault.model.fault import Note
 from firstfault.platforms.api import CannotReplay
@@ -104,7 +105,7 @@ class _Checker:
         return findings
 
     def _findings_in(self, log: str) -> Findings:
-        findings = Findings(checked=["bounds", "races"])
+        findings = Findings(checked=["bounds", RaceCheck.ALL])
         for event in events_in(log, self.capsule):
             # Healthy libraries lean on what devices do beyond the standard, such as one fence serving for both.
             if self.capsule.is_library and not self.capsule.fault and event.fault.cause is Cause.DATA_RACE:

@@ -34,7 +34,7 @@ def locate(command: list[str], plan: Plan) -> Look:
     verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
     kept = [step for step in verdict.next_steps if step.action not in _DONE_HERE]
     verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
-    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out)
+    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out, passed=session.passed)
 
 
 def _after_first_run(session: Session, seen: Watched) -> Verdict:

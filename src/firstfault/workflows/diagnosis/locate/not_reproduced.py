@@ -26,6 +26,7 @@ def look_outside(session: Session, seen: Watched, work: Replay, *, had_failed: b
         "a concurrent launch, a missing synchronisation, earlier state or the device"
     )
     session.ruled_out += [f"the launch alone passes a check of {what}" for what in work.checks.checked]
+    session.passed += work.checks.checked
     return [Note(text, "replay", Certainty.INFERRED), *try_serialised(session, seen, work.name)]
 
 

@@ -1,7 +1,6 @@
 """When no run has located a fault, check a sample of the launches alone, then run every launch twice."""
 
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from firstfault.capsules.format import Capsule
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, Taken, kind_of, recordings, symbol_of, timings_in
 from firstfault.model.cause import Cause, Certainty, Outcome
+from firstfault.model.coverage import Unseen
 from firstfault.model.event import Event
 from firstfault.model.fault import Note, Reproducer
 from firstfault.model.label import Label
@@ -31,7 +31,6 @@ _LONGEST_CHECK = 90.0  # seconds, so that one slow kernel cannot take the others
 _REPEATS = 20
 _NEAR_A_WATCHDOG = 1.0  # seconds
 _NAMES_SHOWN = 3
-_NOW_CHECKED = re.compile(r"\b(overruns?|stray reads?|races?)\b")
 
 
 def survey(session: Session, verdict: Verdict, guarded: Watched | None) -> Verdict:
@@ -138,7 +137,7 @@ class _Survey:
                 f"{counted(len(done), 'launch', 'launches')}, one of each kernel and shape, passed checks of {checks}"
             )
             verdict.evidence.append(Note(text, "sampled"))
-            verdict.not_checked = [each for each in verdict.not_checked if not _NOW_CHECKED.search(each)]
+            verdict.not_checked = [each for each in verdict.not_checked if each not in set(Unseen)]
             verdict.not_checked += ["stray reads and races in the launches that were not sampled"]
             verdict.not_checked += [each for work in done for each in work.checks.not_checked]
             session.ruled_out.append(text)
@@ -191,6 +190,7 @@ class _Survey:
         self.session.next_steps += work.obstacles.next_steps
         if not work.checks.events:
             self.session.ruled_out += [f"{work.name} passes a check of {what}" for what in work.checks.checked]
+            self.session.passed += work.checks.checked
             return wrong
         reason = work.checks.events[0]
         reason.evidence += [Note(wrong.fault.summary, "effect"), *wrong.evidence]

@@ -59,6 +59,7 @@ class Session:
         self.not_checked: list[str] = []
         self.next_steps: list[Step] = []
         self.ruled_out: list[str] = []
+        self.passed: list[str] = []  # the checks that the failing launch passed alone
         self.first_seconds = 0.0
         self._runs = 0
         self._variables: dict[str, str] = {}
