@@ -24,6 +24,8 @@ _GUARD_ONLY = "As --guard, but check only this kernel's launches, so that the re
 _CAPTURE = "Save this kernel's inputs before each launch, and keep the one that fails as a capsule for `replay`."
 _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made them."
 _AGAINST = "Check each PyTorch operator's result against the CPU's."
+_TRACE = "Keep a fingerprint of every value, so that `compare` can say where two runs part."
+_TRACE_FROM = "As --trace, but begin at this training step."
 _HANG_AFTER = "When the device has finished nothing for S seconds, end the kernel and say where it was stuck."
 _NO_DUMP = "Take no GPU core dump of a CUDA fault. The verdict then lists suspects. The default under MPS."
 SUMMARY = "Run a program once, and say what went wrong first."
@@ -42,6 +44,8 @@ def run(
     capture: Annotated[str | None, typer.Option(metavar="KERNEL", help=_CAPTURE)] = None,
     numerics: Annotated[bool, typer.Option("--numerics", help=_NUMERICS)] = False,
     against: Annotated[str | None, typer.Option(metavar="cpu", help=_AGAINST)] = None,
+    trace: Annotated[bool, typer.Option("--trace", help=_TRACE)] = False,
+    trace_from: Annotated[int, typer.Option(metavar="STEP", help=_TRACE_FROM, show_default=False)] = 0,
     hang_after: Annotated[float | None, typer.Option(metavar="S", help=_HANG_AFTER)] = None,
     no_dump: Annotated[bool, typer.Option("--no-dump", help=_NO_DUMP)] = False,
     json_file: JsonOption = None,
@@ -68,6 +72,8 @@ def run(
         capture=capture,
         numerics=numerics,
         against=against,
+        trace=trace,
+        trace_from=trace_from,
         hang_after=hang_after,
         dump=not no_dump,
     )

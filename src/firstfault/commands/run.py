@@ -20,6 +20,8 @@ def run(
     capture: str | None = None,
     numerics: bool = False,
     against: str | None = None,
+    trace: bool = False,
+    trace_from: int = 0,
     hang_after: float | None = None,
     dump: bool = True,
 ) -> Verdict:
@@ -36,6 +38,8 @@ def run(
         capture=capture,
         numerics=numerics,
         against=against,
+        trace=trace,
+        trace_from=trace_from,
         hang_after=hang_after,
         dump=dump,
     )

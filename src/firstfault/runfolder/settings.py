@@ -13,6 +13,8 @@ class Settings(Struct, kw_only=True):
     capture: str | None = None
     numerics: bool = False
     against: str | None = None
+    trace: bool = False  # also true with `trace_from`
+    trace_from: int = 0  # a step
     hang_after: float | None = None  # seconds
     dump: bool = True
     variables: dict[str, str] = {}  # more environment for the program; `diagnose` arms its captures with it
@@ -20,6 +22,7 @@ class Settings(Struct, kw_only=True):
     def __post_init__(self) -> None:
         self.guard_only, self.capture = bare_kernel_name(self.guard_only), bare_kernel_name(self.capture)
         self.guard = self.guard or self.guard_only is not None
+        self.trace = self.trace or self.trace_from != 0
 
 
 class Arming(Struct, kw_only=True):

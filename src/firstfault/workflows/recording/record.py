@@ -99,6 +99,8 @@ def _check(command: Sequence[str], settings: Settings) -> None:
             raise InputError(f"{flag} needs a kernel's name", fix=f"as a verdict gives it: {flag} row_sums")
     if settings.against not in (None, "cpu"):
         raise InputError(f"cannot check against {settings.against!r}", fix="the one reference is: --against cpu")
+    if settings.trace_from < 0:
+        raise InputError(f"--trace-from needs a step, counted from 0, not {settings.trace_from}")
     if settings.hang_after is not None and not 0 < settings.hang_after < math.inf:
         raise InputError(f"--hang-after needs a number of seconds above 0, not {settings.hang_after:g}")
 

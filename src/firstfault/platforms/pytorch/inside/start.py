@@ -6,7 +6,7 @@ import multiprocessing.util
 import os
 from functools import partial
 
-from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE
+from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE, TRACE_FROM_VARIABLE
 from .base.forks import protect
 from .base.journal import Journal
 from .base.safe_hooks import safe_hook
@@ -23,6 +23,10 @@ def start() -> None:
     protect(training)
     if checks := set(filter(None, os.environ.get(CHECKS_VARIABLE, "").split(","))):
         _trace(checks, journal, training, monitor)
+    if os.environ.get(TRACE_FROM_VARIABLE):
+        from .optrace.session import Session
+
+        Session(journal, training).install()
 
     def finish() -> None:
         safe_hook(journal, "the last step", training.finish)()

@@ -1,0 +1,96 @@
+"""Compile the fingerprint kernel with the NVRTC that PyTorch ships, and launch it through the driver."""
+
+import ctypes
+import struct
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_THREADS, _CHUNK, _BLOCKS_PER_PROCESSOR = 256, 16, 4
+_ELEMENTS_PER_BLOCK = 2 * _THREADS * _CHUNK
+_PORTABLE_AND_MAPPED = 3
+_ARGUMENTS = struct.Struct("3Q152s")  # the data, the ring, the slot and the layout
+_C: Any = torch._C
+
+
+class KernelError(RuntimeError):
+    """The kernel could not be compiled, loaded or launched."""
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _check(result: int) -> None:
+    if result:
+        text = c_char_p()
+        _driver().cuGetErrorString(result, byref(text))
+        raise KernelError(f"CUDA driver error: {(text.value or b'').decode()} ({result})")
+
+
+def _compiler() -> ctypes.CDLL:
+    name = f"libnvrtc.so.{(torch.version.cuda or '').partition('.')[0]}"
+    packaged = next(Path(torch.__file__).parents[1].glob(f"nvidia/*/lib/{name}*"), None)
+    return ctypes.CDLL(str(packaged or name))
+
+
+@cache
+def _compile(capability: tuple[int, int], slots: int) -> bytes:
+    nvrtc, program, size = _compiler(), c_void_p(), c_size_t()
+    source = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("fingerprint.h", "fingerprint.cu"))
+    options = (c_char_p * 2)(b"-arch=sm_%d%d" % capability, b"-DSLOTS=%d" % slots)
+    nvrtc.nvrtcCreateProgram(byref(program), source, b"fingerprint.cu", 0, None, None)
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    part = "ProgramLog" if failed else "CUBIN"
+    getattr(nvrtc, f"nvrtcGet{part}Size")(program, byref(size))
+    output = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{part}")(program, output)
+    nvrtc.nvrtcDestroyProgram(byref(program))
+    if failed:
+        raise KernelError(f"NVRTC could not compile the fingerprint kernel: {output.value.decode()}")
+    return output.raw
+
+
+class Kernel:
+    """The kernel on one device. It writes into `ring`, which is host memory. One thread at a time may launch it."""
+
+    def __init__(self, device: int, ring: int, ring_bytes: int, slots: int, *, pin: bool) -> None:
+        self._device = device
+        self._context, self._function, self._stream = c_void_p(), c_void_p(), c_void_p()
+        self._most_blocks = torch.cuda.get_device_properties(device).multi_processor_count * _BLOCKS_PER_PROCESSOR
+        self._arguments = ctypes.create_string_buffer(_ARGUMENTS.size)
+        self._pointers = (c_void_p * 4)(*(ctypes.addressof(self._arguments) + 8 * at for at in range(4)))
+        self._launch = _driver().cuLaunchKernel
+        self._ring = self._own_work_load(_compile(torch.cuda.get_device_capability(device), slots), ring, ring_bytes, pin)
+
+    def _own_work_load(self, image: bytes, ring: int, ring_bytes: int, pin: bool) -> int:
+        driver, handle, module, mapped = _driver(), c_int(), c_void_p(), c_void_p()
+        _check(driver.cuDeviceGet(byref(handle), self._device))
+        _check(driver.cuDevicePrimaryCtxRetain(byref(self._context), handle))
+        _check(driver.cuCtxPushCurrent_v2(self._context))
+        try:
+            _check(driver.cuModuleLoadData(byref(module), image))
+            _check(driver.cuModuleGetFunction(byref(self._function), module, b"firstfault_fingerprint"))
+            if pin:
+                _check(driver.cuMemHostRegister_v2(c_void_p(ring), c_size_t(ring_bytes), c_uint(_PORTABLE_AND_MAPPED)))
+            _check(driver.cuMemHostGetDevicePointer_v2(byref(mapped), c_void_p(ring), 0))
+        finally:
+            driver.cuCtxPopCurrent_v2(byref(c_void_p()))
+        return mapped.value or 0
+
+    def own_work_launch(self, data: int, layout: bytes, count: int, slot: int) -> None:
+        """Queue the kernel on the device's current stream."""
+        _ARGUMENTS.pack_into(self._arguments, 0, data, self._ring, slot, layout)
+        self._stream.value = _C._cuda_getCurrentRawStream(self._device)
+        blocks = min(count // _ELEMENTS_PER_BLOCK + 1, self._most_blocks)
+        call = (self._function, blocks, 1, 1, _THREADS, 1, 1, 0, self._stream, self._pointers, None)
+        # It is refused in a thread that has not used CUDA yet, which has no current context.
+        if _C._cuda_getDevice() != self._device or self._launch(*call):
+            _check(_driver().cuCtxPushCurrent_v2(self._context))
+            result = self._launch(*call)
+            _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+            _check(result)

@@ -1,0 +1,173 @@
+"""Summarise tensors in one pass each, on their own device, and collect the results without waiting for it.
+
+A summary holds an exact hash that depends on position, a sketch from which distances can be estimated, the sum, the
+sum of squares, and the largest magnitude, which is NaN if any element is. `fingerprint.h` defines them.
+"""
+
+import ctypes
+import mmap
+import os
+import struct
+import time
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..base.contract import FINGERPRINT_VARIABLE
+from ..base.forks import never_free
+from ..base.safe_hooks import unobserved
+from .cuda_kernel import Kernel
+
+SUMMARY = struct.Struct("Q16f3fIQ")
+_SLOTS = 1 << 14
+_WORDS = SUMMARY.size // 8
+_MOST_AXES = 8
+_LAYOUT = struct.Struct(f"Q4I{2 * _MOST_AXES}Q")
+_SECONDS_TO_WAIT_FOR_A_SLOT = 600.0
+_TYPE_NAMES = ("float32", "bfloat16", "float16", "float64", "uint8 bool", "int8", "int16 uint16", "int32 uint32", "int64 uint64")  # fmt: skip
+_TYPES = {getattr(torch, name, None): code for code, names in enumerate(_TYPE_NAMES) for name in names.split()}
+_IS_NVIDIA = torch.version.cuda is not None
+
+
+class Summary(NamedTuple):
+    hash: int
+    sketch: tuple[float, ...]
+    squares: float
+    sum: float
+    peak: float
+    left_out: int  # of the sketch and the sums: NaN, infinite, or over 1e15
+    elements: int
+
+
+def unpack(summaries: bytes) -> list[Summary]:
+    """Decode what `Fingerprints.collect` returned."""
+    return [Summary(fields[0], fields[1:17], *fields[17:]) for fields in SUMMARY.iter_unpack(summaries)]
+
+
+@lru_cache(maxsize=4096)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> tuple[bytes, int, int] | None:
+    """Return the kernel's description of a tensor, its number of elements, and how many bytes it spans."""
+    if dtype not in _TYPES:
+        return None
+    width, count, span = dtype.itemsize, 1, 1
+    sizes: list[int] = []
+    steps: list[int] = []
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        count, span = count * size, span + (size - 1) * stride
+        if sizes and stride * width == sizes[-1] * steps[-1]:
+            sizes[-1] *= size
+        elif size != 1:
+            sizes.append(size)
+            steps.append(stride * width)
+    if len(sizes) > _MOST_AXES:
+        return None
+    sizes, steps = sizes or [1], steps or [width]
+    padding = [0] * (_MOST_AXES - len(sizes))
+    return _LAYOUT.pack(count, _TYPES[dtype], width, len(sizes), 0, *sizes, *padding, *steps, *padding), count, span * width
+
+
+class Fingerprints:
+    """A queue of summaries. One thread at a time may use it, and a forked child needs its own."""
+
+    def __init__(self) -> None:
+        self.submitted = 0
+        self.waited_for: set[str] = set()  # types of device that have no kernel, whose tensors were copied to the host
+        self._collected = 0
+        self._ready: list[bytes] = []
+        # A GPU may still write here while the interpreter shuts down.
+        self._ring = never_free(mmap.mmap(-1, _SLOTS * SUMMARY.size, flags=mmap.MAP_PRIVATE))
+        self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._ring))
+        self._counts = memoryview(self._ring).cast("Q")[_WORDS - 1 :: _WORDS]
+        self._kernels: dict[int, Kernel] = {}
+        self._on_host = ctypes.CDLL(os.environ[FINGERPRINT_VARIABLE]).firstfault_fingerprint
+        self._on_host.argtypes, self._on_host.restype = [ctypes.c_void_p] * 3, None
+
+    def submit(self, tensor: Tensor) -> int | None:
+        """Queue a strided tensor's summary, on the current stream, and return its number, counted from 0.
+
+        Returns None if the tensor is empty or its memory was freed. Never call this during a CUDA graph's capture.
+        """
+        known = _layout(tensor.shape, tensor.stride(), tensor.dtype)
+        on_gpu = tensor.is_cuda and _IS_NVIDIA
+        if known is None or not (on_gpu or tensor.is_cpu):
+            return self._own_work_convert(tensor)
+        layout, count, span = known
+        data = tensor.data_ptr()
+        # A sharded model shrinks a storage while tensors still point into it.
+        if not count or not data or tensor.untyped_storage().nbytes() < span:
+            return None
+        slot = self._next_slot()
+        if on_gpu:
+            device = tensor.get_device()
+            (self._kernels.get(device) or self._load(device)).own_work_launch(data, layout, count, slot)
+        else:
+            self._on_host(data, layout, self._address + slot * SUMMARY.size)
+        self.submitted += 1
+        return self.submitted - 1
+
+    def submit_number(self, number: float) -> int:
+        """Queue the summary of a Python number, as that of a float64 tensor."""
+        known = _layout((), (), torch.float64)
+        assert known
+        self._on_host(ctypes.byref(ctypes.c_double(number)), known[0], self._address + self._next_slot() * SUMMARY.size)
+        self.submitted += 1
+        return self.submitted - 1
+
+    def collect(self, seconds: float = 0.0) -> bytes:
+        """Return the summaries that have arrived since the last call, in order, waiting at most so long for the rest."""
+        self._wait_until(self.submitted, seconds)
+        ready, self._ready = self._ready, []
+        return b"".join(ready)
+
+    @property
+    def pending(self) -> int:
+        return self.submitted - self._collected
+
+    def _next_slot(self) -> int:
+        if self.submitted - self._collected == _SLOTS:
+            self._wait_until(self._collected + 1, _SECONDS_TO_WAIT_FOR_A_SLOT)
+            if self.pending == _SLOTS:
+                raise TimeoutError("the device has stopped finishing work")
+        return self.submitted % _SLOTS
+
+    def _wait_until(self, collected: int, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self._drain()
+        while self._collected < collected and time.monotonic() < deadline:
+            for device in self._kernels:
+                torch.cuda.current_stream(device).query()  # raises after a device fault, when nothing more will come
+            time.sleep(0.001)
+            self._drain()
+
+    def _drain(self) -> None:
+        while self.pending:
+            first = self._collected % _SLOTS
+            counts = self._counts[first : first + self.pending].tolist()
+            done = counts.index(0) if 0 in counts else len(counts)
+            if not done:
+                return
+            start, end = first * SUMMARY.size, (first + done) * SUMMARY.size
+            self._ready.append(self._ring[start:end])
+            self._ring[start:end] = bytes(end - start)
+            self._collected += done
+
+    def _load(self, device: int) -> Kernel:
+        self._kernels[device] = Kernel(device, self._address, len(self._ring), _SLOTS, pin=not self._kernels)
+        return self._kernels[device]
+
+    def _own_work_convert(self, tensor: Tensor) -> int | None:
+        """Submit a copy that the kernel can read."""
+        with unobserved():
+            if tensor.is_complex():
+                return self.submit(torch.view_as_real(tensor.resolve_conj()))
+            if tensor.is_quantized:
+                return self.submit(tensor.dequantize())
+            if tensor.dtype not in _TYPES:
+                packed = not tensor.is_floating_point() or "x2" in str(tensor.dtype)
+                return self.submit(tensor.view(torch.uint8) if packed else tensor.float())
+            if tensor.is_cpu or (tensor.is_cuda and _IS_NVIDIA):
+                return self.submit(tensor.reshape(-1))
+            self.waited_for.add(tensor.device.type)
+            return self.submit(tensor.cpu())

@@ -1,0 +1,95 @@
+"""Follow which module each thread is in, under names that wrappers such as DDP and torch.compile do not change."""
+
+import functools
+import weakref
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import Module
+
+from ..base.frames import hide_frame
+from ..base.safe_hooks import _never_compile
+from ..training.modules import _outermost_owner
+from .functions import Function
+from .observer import Observer
+from .regions import run_as_one
+
+_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+# In inference these take a fused path, unless a torch function mode is on.
+_FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+
+
+def _wrapped_by(module: Module) -> Module | None:
+    names = ("module",) if isinstance(module, _PARALLEL) else _WRAPPED
+    return next((module._modules[name] for name in names if name in module._modules), None)
+
+
+class ModuleCalls:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._paths: dict[int, tuple[weakref.ref[Module], str]] = {}
+
+    def path_of(self, module: Module) -> str | None:
+        """Return its dotted name within its model, which is empty for the model itself."""
+        known = self._paths.get(id(module))
+        return known[1] if known and known[0]() is module else None
+
+    def name_of(self, module: Module) -> str:
+        """Return its dotted name, or its class's for a model. A model that is new is shown to the watcher."""
+        if (path := self.path_of(module)) is None:
+            model, outer = _outermost_owner(module), self._observer.thread.module
+            # A module that is made on the fly, inside another, is known by its class.
+            self._learn(model, f"{outer}.{type(model).__name__}" if outer and model is module else "", set())
+            self._observer.watcher.found_model(model)
+            path = self.path_of(module)
+        while not path and (inner := _wrapped_by(module)) is not None:
+            module = inner
+        return path or type(module).__name__
+
+    def _learn(self, module: Module, path: str, seen: set[int]) -> None:
+        key = id(module)
+        seen.add(key)
+        self._paths[key] = (weakref.ref(module, lambda _: self._paths.pop(key, None)), path)
+        inner = _wrapped_by(module)
+        for name, child in module._modules.items():
+            if child is not None and id(child) not in seen:
+                self._learn(child, path if child is inner else f"{path}.{name}".lstrip("."), seen)
+
+    def install(self) -> None:
+        original: Any = Module._call_impl
+        observer, thread = self._observer, self._observer.thread
+
+        # Global forward hooks would do, but torch.compile and several libraries warn about them.
+        @functools.wraps(original)
+        def call_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return original(module, *args, **kwargs)
+            outer, watching = thread.module, observer.watching()
+            try:
+                if watching:
+                    if not thread.entered:  # only threads that run a model, and not those that load data or log
+                        observer.enter_in_this_thread()
+                    thread.module = observer.tell(self.name_of, module)
+                if isinstance(module, torch.jit.ScriptModule) or (isinstance(module, _FUSED) and not module.training):
+                    whole = _as_operator(type(module).__name__)
+                    result = run_as_one(observer, whole, (module, *args, kwargs), original, module, *args, **kwargs)
+                else:
+                    result = original(module, *args, **kwargs)
+                if watching and observer.capture is None and thread.module != outer:
+                    observer.tell(observer.watcher.module_returned, result, outer is None)
+                return result
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                thread.module = outer
+
+        _never_compile(call_module, or_callees=False)
+        Module._call_impl = call_module  # type: ignore[method-assign, assignment]
+
+
+@functools.cache
+def _as_operator(name: str) -> Function:
+    return Function(name, opaque=True)

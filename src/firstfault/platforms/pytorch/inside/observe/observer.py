@@ -1,0 +1,125 @@
+"""Show each call of a PyTorch function to a watcher, through a torch function mode.
+
+A dispatch mode sees three times as many calls, at five times the cost each, and it changes which kernels some
+operators use. This level is also the same on every device: `linear` is `linear`, whatever runs beneath it.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from ..base.forks import per_process
+from ..base.frames import hide_frame
+from ..base.journal import Journal
+from ..base.safe_hooks import _never_compile, note_failure
+from .functions import Function, Use, classify
+
+_C: Any = torch._C
+_in_backward, _in_jit_trace, _is_compiling = _C._current_graph_task_id, _C._is_tracing, torch.compiler.is_compiling
+_NONE = Use.NONE
+_MOST_FUNCTIONS = 1 << 14
+
+After = Callable[[Any], None]
+
+
+class Watcher:
+    """Is told what the program does, by one thread at a time. What it does with tensors is not observed."""
+
+    def before(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> After | None:
+        """A function is about to run. Return what to call with its result, if anything."""
+
+    def found_model(self, model: Module) -> None:
+        """A tree of modules is about to run for the first time."""
+
+    def module_returned(self, result: Any, outermost: bool) -> None:
+        """The module that `Observer.thread` names has returned."""
+
+
+class _ThreadState(threading.local):
+    module: str | None = None
+    hidden = False  # inside an operator, or a region that counts as one
+    entered = False  # the mode is on this thread's stack
+
+
+class Observer(TorchFunctionMode):
+    def __init__(self, journal: Journal, what: str) -> None:
+        super().__init__()
+        self.watcher = Watcher()
+        self.on = True
+        self.capture: Watcher | None = None  # takes the watcher's place while a CUDA graph is captured
+        self.thread = _ThreadState()
+        self._journal, self._what = journal, what
+        self._functions: dict[Any, Function] = {}
+        per_process(self._begin)
+
+    def _begin(self) -> None:
+        self._lock = threading.RLock()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if _is_compiling():
+            return func(*args, **kwargs)
+        function = self._functions.get(func) or self.tell(self._classify, func)
+        after = None
+        if function is not None and function.use is not _NONE and self.watching():
+            after = self.tell((self.capture or self.watcher).before, function, args, kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        if after is not None:
+            self.tell(after, result)
+        return result
+
+    def _classify(self, func: Any) -> Function:
+        if len(self._functions) > _MOST_FUNCTIONS:
+            self._functions.clear()
+        return self._functions.setdefault(func, classify(func))
+
+    def watching(self) -> bool:
+        """Checkpointing runs forward code again inside backward, which is left out."""
+        return self.on and not self.thread.hidden and _in_backward() == -1 and not _in_jit_trace()
+
+    def tell(self, method: Callable[..., Any], *subject: Any) -> Any:
+        """Call a watcher's method. If it fails, the program goes on and the failure is recorded."""
+        try:
+            with self._lock, _C.DisableTorchFunction():
+                return method(*subject)
+        except Exception as error:
+            note_failure(self._journal, self._what, error)
+            self.on = self.on and not self._journal.device_failed
+            return None
+
+    def enter_in_this_thread(self) -> None:
+        """Go to the bottom of the stack, so that the program's own modes come and go above this one."""
+        others = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+        for mode in (self, *reversed(others)):
+            _C._push_on_torch_function_stack(mode)
+        self.thread.entered = True
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Take the mode off this thread's stack, so that the code inside runs exactly as it would without us."""
+        thread = self.thread
+        was_hidden, thread.hidden = thread.hidden, True
+        if present := any(mode is self for mode in _get_current_function_mode_stack()):
+            stack = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+            for mode in reversed(stack):
+                if mode is not self:
+                    _C._push_on_torch_function_stack(mode)
+        try:
+            yield
+        finally:
+            thread.hidden = was_hidden
+            if present:
+                self.enter_in_this_thread()
+
+
+_never_compile(Observer.__torch_function__, or_callees=False)
+_never_compile(Observer.tell)

@@ -1,0 +1,115 @@
+"""Turn tensors and numbers into rows of the trace, each with its place in the program."""
+
+import linecache
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base.frames import Spot, as_line, innermost
+from ..base.values import stored
+from ..observe.observer import Observer
+from ..training.loop import Training
+from .values import Value, Values
+from .writer import NONE, Writer
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_MATRIX_PRODUCTS = ("linear", "mm", "matmul", "einsum", "attention", "compile", "replay", "Transformer", "Attention")
+_CUDNN = ("conv", "lstm", "gru", "rnn", "compile", "replay")
+
+Place = tuple[Spot | None, Spot | None, str | None]  # the user's line, a library's, and the module
+
+
+class Rows:
+    def __init__(self, training: Training, observer: Observer, writer: Writer) -> None:
+        self.writer, self.training = writer, training
+        self.values = Values()
+        self.gap: int | None = None  # the row that stands for the latest steps that were left out
+        self.last_region: int | None = None  # the latest row of code that may write to tensors unseen
+        self.last_exposure = -2
+        self._thread = observer.thread
+
+    def here(self) -> Place:
+        return *innermost(sys._getframe(2)), self._thread.module
+
+    def site(self, kind: str, operator: str, place: Place, name: str | None = None, phase: str = "forward") -> int:
+        key = (kind, operator, place, name, phase)
+        if (known := self.writer.sites.get(key)) is not None:
+            return known
+        user, library, module = place
+        fields = {"kind": kind, "operator": operator, "phase": phase, "module": module, "name": name}
+        lines = {"line": _line(user or library), "library": _line(library if user else None)}
+        return self.writer.add_site(key, {**fields, **lines, "precision": _hidden_precision(operator)})
+
+    def add(
+        self, tensor: Tensor, site: int, parents: Iterable[int], arguments: int = NONE, step: int | None = None
+    ) -> int | None:
+        """Fingerprint the tensor, and return its row. None if it holds no values that can be read."""
+        writer = self.writer
+        local = tensor if type(tensor) in _PLAIN and tensor.layout is torch.strided else stored(tensor)
+        if local is None or local.is_meta or local.is_nested or not torch._C._has_storage(local):
+            return None
+        if torch._C._functorch.is_functorch_wrapped_tensor(local) or (summary := writer.fingerprints.submit(local)) is None:
+            return None
+        form = writer.form(local.dtype, local.shape, local.device)
+        return writer.add_row(self.training.step if step is None else step, site, form, arguments, summary, parents)
+
+    def add_number(self, number: float, site: int, arguments: str = "") -> int:
+        writer = self.writer
+        form, summary = writer.form("float64", (), "cpu"), writer.fingerprints.submit_number(number)
+        return writer.add_row(self.training.step, site, form, writer.arguments(arguments), summary, ())
+
+    def add_mark(self, site: int, parents: Iterable[int]) -> int:
+        """Add a row that has no summary of its own."""
+        return self.writer.add_row(self.training.step, site, NONE, NONE, NONE, parents)
+
+    def current(self, tensor: Tensor, value: Value, place: Place) -> int | None:
+        """Return the row that describes the tensor now. One is added if no observed operator left it so."""
+        if value.is_current(tensor):
+            return value.row
+        memory, owner = value.memory, value.gradient_of
+        parents = [row for row in (value.row, *memory.writers, memory.exposed_at) if row is not None]
+        if value.row is not None and not memory.writers and self.last_region is not None:
+            parents.append(self.last_region)
+        if owner is not None and owner.row is not None:
+            # Its first parent is the value whose gradient it is.
+            site, parents = self.site("gradient", "backward", place, owner.name or "", "backward"), [owner.row]
+        elif value.name or isinstance(tensor, torch.nn.Parameter):
+            site = self.site("weight", "", place, value.name)
+        elif parents or value.unwritten or tensor.grad_fn is not None:
+            site = self.site("unseen", "", place)
+            parents += [self.writer.count - 1] if self.writer.count and not memory.writers else []
+        else:
+            site = self.site("input", "", place, phase="input")
+        if self.gap is not None and value.row is None:
+            parents.append(self.gap)
+        value.describe(tensor, self.add(tensor, site, parents))
+        return value.row
+
+
+def _line(spot: Spot | None) -> dict[str, Any] | None:
+    """The text is kept, since the script is often edited between the two runs."""
+    line = as_line(spot)
+    return line and {**vars(line), "text": linecache.getline(line.file, line.line).strip()[:300] or None}
+
+
+def _hidden_precision(operator: str) -> str | None:
+    """Return the type that the operator may compute in, where its operands and results do not show it."""
+    if operator in ("torch.compile", "CUDAGraph.replay"):
+        for device in ("cuda", "cpu"):
+            if torch.is_autocast_enabled(device):
+                return str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+    if torch.cuda.is_initialized():
+        for backend, operators in ((torch.backends.cuda.matmul, _MATRIX_PRODUCTS), (torch.backends.cudnn, _CUDNN)):
+            if any(part in operator for part in operators) and uses_tf32(backend):
+                return "tf32"
+    return None
+
+
+def uses_tf32(backend: Any) -> bool:
+    try:
+        return bool(backend.allow_tf32)
+    except RuntimeError:  # the program set it through the newer fp32_precision, and the two must not be mixed
+        return bool(getattr(backend, "conv", backend).fp32_precision == "tf32")

@@ -1,0 +1,112 @@
+"""Start tracing in this process, choose which steps are kept, and finish the trace."""
+
+import os
+
+import torch
+
+from ..base.contract import TRACE_FROM_VARIABLE, TRACE_LIMIT_VARIABLE, TRACES
+from ..base.forks import per_process, protect
+from ..base.journal import Journal, _rank
+from ..base.safe_hooks import precede
+from ..observe import regions
+from ..observe.module_calls import ModuleCalls
+from ..observe.observer import Observer
+from ..training.loop import Listener, Training
+from . import environment
+from .optimizer import Steps
+from .randomness import GlobalGenerators
+from .rows import Rows
+from .tracer import Tracer
+from .writer import Writer
+
+_FULL_ROWS = 2_000_000
+_FIRST_STRIDE, _DOUBLINGS = 16, 8
+_SECONDS_TO_WAIT_AT_EXIT = 10.0
+
+
+def stride_at(rows: int, full: int) -> int | None:
+    """Return how far apart the kept steps are, once so many rows are written. None when the trace is full.
+
+    Strides are powers of two, so two runs keep the same steps even if one writes more rows in each.
+    """
+    if rows < full:
+        return 1
+    return _FIRST_STRIDE << (rows - full) * _DOUBLINGS // full if rows < 2 * full else None
+
+
+class Session(Listener):
+    def __init__(self, journal: Journal, training: Training) -> None:
+        self._journal, self._training = journal, training
+        self._first = int(os.environ.get(TRACE_FROM_VARIABLE) or 0)
+        self._full = int(os.environ.get(TRACE_LIMIT_VARIABLE) or _FULL_ROWS)
+        self._observer = Observer(journal, "some of the trace")
+        self._modules = ModuleCalls(self._observer)
+        self._generators = GlobalGenerators(journal.run_folder / TRACES)
+        self._steps: Steps | None = None
+        self._described_at = -1
+
+    def install(self) -> None:
+        observer, training, earlier = self._observer, self._training, self._training.on_new_step
+        protect(self)
+        per_process(self._begin)
+        training.listeners.append(self)
+
+        def on_new_step() -> None:
+            earlier()
+            observer.tell(self._next_step)
+
+        training.on_new_step = on_new_step
+        self._generators.install()
+        self._modules.install()
+        regions.install(observer)
+        precede(torch.utils, "swap_tensors", lambda *tensors: self._rows.values.drop(*tensors))
+        precede(torch.utils.data._utils.worker, "_worker_loop", self._stop)
+        observer.enter_in_this_thread()
+
+    def _begin(self) -> None:
+        self._writer = Writer(self._journal.run_folder / TRACES)
+        self._writer.on_write = self._before_write
+        self._rows = Rows(self._training, self._observer, self._writer)
+        self._observer.watcher = Tracer(self._observer, self._modules, self._rows)
+        self._observer.on = self._training.step >= self._first
+        if self._steps:
+            self._training.listeners.remove(self._steps)
+        self._steps = Steps(self._observer, self._rows)
+        self._training.listeners.append(self._steps)
+
+    def _stop(self, *_: object) -> None:
+        """A DataLoader's worker needs no trace: its batches are recorded where they arrive."""
+        self._observer.on, self._full = False, 0
+        self._writer.count = 0
+
+    def _next_step(self) -> None:
+        rows, observer, step = self._rows, self._observer, self._training.step
+        if observer.on:
+            self._generators.record(rows)
+            self._writer.write_if_due()
+        stride = stride_at(self._writer.count, self._full)
+        kept = stride is not None and step >= self._first and step % stride == 0 and not self._journal.device_failed
+        if kept and not observer.on:
+            rows.values.outdate()
+            rows.gap = rows.add_mark(rows.site("gap", "", (None, None, None)), ())
+        observer.on = kept
+
+    def _before_write(self) -> None:
+        about = self._writer.about
+        self._rows.values.sweep()
+        about["rank"], about["steps"] = _rank(about.get("rank")), self._training.step
+        about["waited_for"] = sorted(self._writer.fingerprints.waited_for)
+        if self._writer.count >= 2 * self._described_at:  # programs set their switches early
+            self._described_at, about["environment"] = self._writer.count, environment.describe()
+        if stride_at(self._writer.count, self._full) is None or about.get("write_error"):
+            about["full"], self._observer.on = not about.get("write_error"), False
+
+    def finish(self) -> None:
+        if self._writer.count:
+            self._observer.tell(self._close)
+
+    def _close(self) -> None:
+        if self._observer.on:
+            self._generators.record(self._rows)
+        self._observer.on, self._described_at = False, -1
+        self._writer.close(0.0 if self._journal.device_failed else _SECONDS_TO_WAIT_AT_EXIT)

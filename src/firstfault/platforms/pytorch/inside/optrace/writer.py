@@ -1,0 +1,103 @@
+"""Append to one process's trace. `runfolder/op_trace.py` describes the format, and reads it."""
+
+import json
+import os
+import time
+from array import array
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ..observe.fingerprints import Fingerprints
+
+VERSION = 1
+NONE = 0xFFFFFFFF
+_ROWS_BETWEEN_WRITES = 4096
+_SECONDS_BETWEEN_WRITES = 0.25
+_MOST_ARGUMENTS = 100_000
+
+
+class Writer:
+    def __init__(self, traces: Path) -> None:
+        self.fingerprints = Fingerprints()
+        self.count = 0  # of rows
+        self.about: dict[str, Any] = {"version": VERSION, "pid": os.getpid(), "started": time.time()}
+        self.sites: dict[Hashable, int] = {}
+        self.on_write: Callable[[], None] = lambda: None
+        self._folder = traces / f"{os.getpid()}-{time.time_ns():x}"
+        self._rows, self._edges = array("I"), array("I")
+        self._entries: list[tuple[str, Any]] = []
+        self._forms: dict[Hashable, int] = {}
+        self._arguments: dict[str, int] = {"": NONE}
+        self._written_at = time.monotonic()
+        self._about_written = ""
+
+    def add_site(self, key: Hashable, fields: dict[str, Any]) -> int:
+        self._entries.append(("site", {name: value for name, value in fields.items() if value is not None}))
+        return self.sites.setdefault(key, len(self.sites))
+
+    def form(self, dtype: object, shape: tuple[int, ...], device: object) -> int:
+        key = (dtype, shape, device)
+        if (known := self._forms.get(key)) is None:
+            fields = {"dtype": str(dtype).removeprefix("torch."), "shape": list(shape), "device": str(device)}
+            self._entries.append(("form", fields))
+            known = self._forms[key] = len(self._forms)
+        return known
+
+    def arguments(self, text: str) -> int:
+        known = self._arguments.get(text)
+        if known is None and len(self._arguments) <= _MOST_ARGUMENTS:
+            self._entries.append(("arguments", text))
+            known = self._arguments[text] = len(self._arguments) - 1
+        return NONE if known is None else known
+
+    def add_row(self, step: int, site: int, form: int, arguments: int, summary: int, parents: Iterable[int]) -> int:
+        row = self.count
+        self.count = row + 1
+        self._rows.extend((step, site, form, arguments, summary))
+        for parent in parents:
+            self._edges.extend((row, parent))
+        if self.count % _ROWS_BETWEEN_WRITES == 0:
+            self.write()
+        return row
+
+    def write_if_due(self) -> None:
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self.write()
+
+    def write(self, seconds: float = 0.0) -> None:
+        """Write all that is ready, after waiting at most so long for the device."""
+        self._written_at = time.monotonic()
+        self.on_write()
+        # In this order, so that whatever a row refers to is already there if the process is killed.
+        parts = {
+            "tables.jsonl": "".join(json.dumps(entry) + "\n" for entry in self._entries).encode(),
+            "edges.bin": self._edges.tobytes(),
+            "summaries.bin": self.fingerprints.collect(seconds),
+            "rows.bin": self._rows.tobytes(),
+        }
+        self._entries, self._rows, self._edges = [], array("I"), array("I")
+        if self.about.get("write_error"):
+            return  # the files no longer line up with what would follow
+        try:
+            self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._write_about()
+            for name, data in parts.items():
+                with (self._folder / name).open("ab") as file:
+                    file.write(data)
+        except OSError as error:
+            self.about["write_error"] = error.strerror
+            raise
+
+    def close(self, seconds: float) -> None:
+        self.write(seconds)
+        self.about["complete"] = not (self.fingerprints.pending or self.about.get("write_error"))
+        self._write_about()
+
+    def _write_about(self) -> None:
+        if (text := json.dumps(self.about, indent=1)) != self._about_written:
+            draft = self._folder / "about.new"
+            draft.write_text(text)
+            draft.replace(self._folder / "about.json")
+            self._about_written = text
