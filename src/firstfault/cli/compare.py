@@ -9,12 +9,16 @@ from firstfault.cli._options import HtmlOption, JsonOption, MarkdownOption
 from firstfault.cli._output import Reports, deliver
 from firstfault.model.errors import InputError
 
-_PATHS = "The reference, then the result to judge: files or folders. Several results show whether an error moves."
+_PATHS = (
+    "The reference, then the result to judge: files, folders, or two runs from `run --trace`. "
+    "Several results show whether an error moves."
+)
 _EACH = "There is no reference: the folders hold replicas of work units. Name each unit's odd one out."
 _UNIT = "With --each: a regular expression whose first group finds the work unit in a result's path."
 SUMMARY = "Say where and how two results differ."
 EXAMPLES = examples(
     ("See where and how a GPU's result is wrong", "compare cpu.npy gpu.npy"),
+    ("Find where two traced runs part, and why", "compare good-run bad-run"),
     ("Compare raw files, with a tolerance", "compare --dtype float32 --shape 64,128 --rtol 1e-4 cpu.bin gpu.bin"),
 )
 
@@ -54,12 +58,14 @@ def compare(
 
     Reads .npy, .npz, safetensors, PyTorch, HDF5, raw binary, CSV, text, JSON lines and SETI@home results,
     plain or compressed. By default, floats may differ by as much as another order of summation explains.
+    Of two runs from `run --trace`, it names the step, module, operator and line at which they part.
     """
     if unit is not None and not each:
         raise InputError("--unit is for replicas", fix="add --each")
     if len(paths) < 2 and not each:
         raise InputError("two results are needed", fix="give EXPECTED and ACTUAL, or a folder of replicas with --each")
-    from firstfault.comparison import Options, Tolerance, compare_results
+    from firstfault.comparison import Options, Tolerance
+    from firstfault.workflows.analysis.compare_runs import compare_any
     from firstfault.workflows.analysis.results import reading
 
     read, fields = reading(dtype, None if shape is None else _lengths(shape)), dict(map(_field, field or []))
@@ -75,7 +81,7 @@ def compare(
         verdict.evidence += factor_notes(batch)
         lines = None if json_file is None else as_json_lines(batch.jobs)
     else:
-        verdict = compare_results(paths[0], paths[1:], options)
+        verdict = compare_any(paths[0], paths[1:], options)
     raise typer.Exit(deliver(verdict, sys.stdout, Reports(json_file, html_file, markdown), json=lines))
 
 

@@ -4,9 +4,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from firstfault.comparison import Options, Tolerance, compare_results
+from firstfault.comparison import Options, Tolerance
 from firstfault.model.cause import Outcome
 from firstfault.model.verdict import Verdict
+from firstfault.workflows.analysis.compare_runs import compare_any
 from firstfault.workflows.analysis.results import reading
 
 
@@ -28,6 +29,8 @@ def compare(
 ) -> Verdict:
     """Compare results: files, folders, arrays, tensors, or mappings and lists of arrays and tensors.
 
+    Two runs made with `trace=True`, given as their verdicts or folders, are compared value by value.
+
     `rtol`, `atol`, `ulp` and `exact` replace the default tolerance for floats. `dtype` and `shape` describe raw
     binary files. `entry` is a pattern for the named entries to compare. `records` takes text as unordered lists,
     and `fields` gives their tolerances: `{"freq": 0.01, "power": "1%", "id": "ignore"}`. `ignore_metadata` lets
@@ -44,7 +47,7 @@ def compare(
         fields=fields or {},
         ignore_metadata=ignore_metadata,
     )
-    verdict = compare_results(expected, [actual, *more_actuals], options)
+    verdict = compare_any(expected, [actual, *more_actuals], options)
     if check and verdict.outcome is not Outcome.CLEAN:
         from firstfault.report.terminal import show
 

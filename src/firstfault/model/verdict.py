@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from firstfault.model.cause import Outcome
 from firstfault.model.comparison import Comparison
+from firstfault.model.divergence import Divergence
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.machine import Machine
 from firstfault.model.timeline import Timeline
@@ -24,6 +25,7 @@ class Verdict(Struct, kw_only=True):
     next_steps: list[Step] = []
     reproducer: Reproducer | None = None
     comparison: Comparison | None = None
+    divergence: Divergence | None = None  # of two traced runs
     timeline: Timeline | None = None  # where several ranks or hosts are involved
     trigger: Trigger | None = None
     blame: Blame | None = None

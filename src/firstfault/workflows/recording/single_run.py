@@ -58,7 +58,7 @@ def conclude(saved: SavedRun, *, keep: bool) -> Verdict:
     from firstfault.workflows.analysis.run import judge_run
 
     verdict = advise(judge_run(saved), saved)
-    if verdict.outcome is Outcome.CLEAN and not keep and verdict.reproducer is None:
+    if verdict.outcome is Outcome.CLEAN and not (keep or saved.settings.trace) and verdict.reproducer is None:
         remove_run(saved.path)
         verdict.run_folder = None
         for note in verdict.warnings:

@@ -65,7 +65,9 @@ class Kernel:
         self._arguments = ctypes.create_string_buffer(_ARGUMENTS.size)
         self._pointers = (c_void_p * 4)(*(ctypes.addressof(self._arguments) + 8 * at for at in range(4)))
         self._launch = _driver().cuLaunchKernel
-        self._ring = self._own_work_load(_compile(torch.cuda.get_device_capability(device), slots), ring, ring_bytes, pin)
+        self._ring = self._own_work_load(
+            _compile(torch.cuda.get_device_capability(device), slots), ring, ring_bytes, pin
+        )
 
     def _own_work_load(self, image: bytes, ring: int, ring_bytes: int, pin: bool) -> int:
         driver, handle, module, mapped = _driver(), c_int(), c_void_p(), c_void_p()

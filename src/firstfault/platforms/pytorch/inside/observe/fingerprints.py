@@ -65,7 +65,11 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
         return None
     sizes, steps = sizes or [1], steps or [width]
     padding = [0] * (_MOST_AXES - len(sizes))
-    return _LAYOUT.pack(count, _TYPES[dtype], width, len(sizes), 0, *sizes, *padding, *steps, *padding), count, span * width
+    return (
+        _LAYOUT.pack(count, _TYPES[dtype], width, len(sizes), 0, *sizes, *padding, *steps, *padding),
+        count,
+        span * width,
+    )
 
 
 class Fingerprints:

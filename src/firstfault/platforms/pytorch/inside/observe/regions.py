@@ -26,7 +26,13 @@ _DYNAMO = "torch._dynamo.eval_frame"
 
 
 def run_as_one(
-    observer: Observer, function: Function, operands: tuple[Any, ...], run: Callable[..., Any], /, *args: Any, **kwargs: Any
+    observer: Observer,
+    function: Function,
+    operands: tuple[Any, ...],
+    run: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """Call `run`, unobserved inside, and show it to the watcher as `function` of `operands`."""
     after = None
@@ -113,7 +119,9 @@ class _Capture(Watcher):
     def before(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> After | None:
         if function.use not in (Use.COMPUTES, Use.RESHAPES, Use.GRADIENT):
             return None
-        self.read.update((id(tensor), tensor) for tensor in tensors_in((args, kwargs)) if id(tensor) not in self.written)
+        self.read.update(
+            (id(tensor), tensor) for tensor in tensors_in((args, kwargs)) if id(tensor) not in self.written
+        )
         changed = args[:1] if function.writes else ()
         return lambda result: self.written.update((id(tensor), tensor) for tensor in tensors_in((result, changed)))
 

@@ -13,9 +13,13 @@ _LIBRARIES = (
     "torch numpy triton transformers peft accelerate diffusers timm torchvision torchaudio lightning pytorch_lightning"
     " deepspeed flash_attn xformers bitsandbytes tokenizers datasets scipy PIL cv2"
 )
-_VARIABLES = re.compile(r"(CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TORCH|PYTORCH|TRITON|OMP|MKL|ONEDNN|DNNL|ATEN|HIP|ASCEND)|PYTHONHASHSEED$")
+_VARIABLES = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TORCH|PYTORCH|TRITON|OMP|MKL|ONEDNN|DNNL|ATEN|HIP|ASCEND)|PYTHONHASHSEED$"
+)
 # Secrets, and what differs from run to run without changing a result.
-_LEFT_OUT = re.compile(r"KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|_DIR$|_FILE$|_PATH$|_PIPE$|COREDUMP|TORCHELASTIC|_TRACE_|_FR_")
+_LEFT_OUT = re.compile(
+    r"KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL|_DIR$|_FILE$|_PATH$|_PIPE$|COREDUMP|TORCHELASTIC|_TRACE_|_FR_"
+)
 
 
 def describe() -> dict[str, str]:
@@ -30,5 +34,7 @@ def describe() -> dict[str, str]:
         facts |= {"GPU": torch.cuda.get_device_name(), "CUDA": torch.version.cuda or torch.version.hip}
         facts |= {"TF32 in matmul": uses_tf32(backends.cuda.matmul), "TF32 in cuDNN": uses_tf32(backends.cudnn)}
         facts |= {f"cudnn.{name}": getattr(backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
-    facts |= {f"${name}": value for name, value in os.environ.items() if _VARIABLES.match(name) and not _LEFT_OUT.search(name)}
+    facts |= {
+        f"${name}": value for name, value in os.environ.items() if _VARIABLES.match(name) and not _LEFT_OUT.search(name)
+    }
     return {name: str(value) for name, value in facts.items() if value is not None}

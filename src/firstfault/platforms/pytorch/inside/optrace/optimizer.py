@@ -94,11 +94,17 @@ class Steps(Listener):
     def _settings(self, group: dict[str, Any], index: int, operator: str, place: Place) -> list[int]:
         rows, found = self._rows, []
         for key, setting in group.items():
-            for at, item in enumerate(setting if isinstance(setting, (tuple, list)) and key not in _NOT_SETTINGS else [setting]):
+            for at, item in enumerate(
+                setting if isinstance(setting, (tuple, list)) and key not in _NOT_SETTINGS else [setting]
+            ):
                 if key not in _NOT_SETTINGS and isinstance(item, (int, float, Tensor)):
                     name = f"{key}[{at}]" if item is not setting else key
-                    site = rows.site("setting", operator, place, f"{name} of group {index}" if index else name, "optimizer")
-                    found += _some(rows.add(item, site, ()) if isinstance(item, Tensor) else rows.add_number(item, site))
+                    site = rows.site(
+                        "setting", operator, place, f"{name} of group {index}" if index else name, "optimizer"
+                    )
+                    found += _some(
+                        rows.add(item, site, ()) if isinstance(item, Tensor) else rows.add_number(item, site)
+                    )
         return found
 
     def _record_weights(self, optimizer: Optimizer) -> None:
@@ -107,7 +113,10 @@ class Steps(Listener):
         for _, parameter, value in self._parameters(optimizer):
             if inputs := self._inputs.get(id(parameter)):
                 value.memory.written(None)
-                value.describe(parameter, rows.add(parameter, rows.site("update", operator, place, value.name, "optimizer"), inputs))
+                value.describe(
+                    parameter,
+                    rows.add(parameter, rows.site("update", operator, place, value.name, "optimizer"), inputs),
+                )
         if self._inputs:
             self._earlier[optimizer], self._inputs = self._inputs, {}
 

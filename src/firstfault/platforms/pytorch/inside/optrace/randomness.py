@@ -31,7 +31,9 @@ def generator_row(
     if (generator := kwargs.get("generator")) is None:
         device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else "cpu"))
         if device.type == "cuda" and torch.cuda.is_initialized():
-            generator = torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+            generator = torch.cuda.default_generators[
+                torch.cuda.current_device() if device.index is None else device.index
+            ]
         elif device.type == "cpu":
             generator = torch.default_generator
         else:

@@ -51,7 +51,10 @@ class Rows:
         local = tensor if type(tensor) in _PLAIN and tensor.layout is torch.strided else stored(tensor)
         if local is None or local.is_meta or local.is_nested or not torch._C._has_storage(local):
             return None
-        if torch._C._functorch.is_functorch_wrapped_tensor(local) or (summary := writer.fingerprints.submit(local)) is None:
+        if (
+            torch._C._functorch.is_functorch_wrapped_tensor(local)
+            or (summary := writer.fingerprints.submit(local)) is None
+        ):
             return None
         form = writer.form(local.dtype, local.shape, local.device)
         return writer.add_row(self.training.step if step is None else step, site, form, arguments, summary, parents)

@@ -19,6 +19,7 @@ from .rows import Rows
 from .tracer import Tracer
 from .writer import Writer
 
+_WHAT = "some of the trace"
 _FULL_ROWS = 2_000_000
 _FIRST_STRIDE, _DOUBLINGS = 16, 8
 _SECONDS_TO_WAIT_AT_EXIT = 10.0
@@ -39,7 +40,7 @@ class Session(Listener):
         self._journal, self._training = journal, training
         self._first = int(os.environ.get(TRACE_FROM_VARIABLE) or 0)
         self._full = int(os.environ.get(TRACE_LIMIT_VARIABLE) or _FULL_ROWS)
-        self._observer = Observer(journal, "some of the trace")
+        self._observer = Observer(journal, _WHAT)
         self._modules = ModuleCalls(self._observer)
         self._generators = GlobalGenerators(journal.run_folder / TRACES)
         self._steps: Steps | None = None
@@ -84,6 +85,8 @@ class Session(Listener):
         if observer.on:
             self._generators.record(rows)
             self._writer.write_if_due()
+        else:
+            self._writer.about["left_out"] = self._writer.about.get("left_out", 0) + 1
         stride = stride_at(self._writer.count, self._full)
         kept = stride is not None and step >= self._first and step % stride == 0 and not self._journal.device_failed
         if kept and not observer.on:
@@ -95,6 +98,7 @@ class Session(Listener):
         about = self._writer.about
         self._rows.values.sweep()
         about["rank"], about["steps"] = _rank(about.get("rank")), self._training.step
+        about["failures"] = [error for what, error in self._journal.record.failures.items() if what == _WHAT]
         about["waited_for"] = sorted(self._writer.fingerprints.waited_for)
         if self._writer.count >= 2 * self._described_at:  # programs set their switches early
             self._described_at, about["environment"] = self._writer.count, environment.describe()

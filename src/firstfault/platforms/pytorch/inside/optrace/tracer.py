@@ -18,6 +18,7 @@ from .values import Value
 
 _SHOWN = (int, float, bool, str, torch.dtype)
 _MOST_EDGES = 1024  # for one call; with more, its inputs are joined in one row
+_LONGEST_LIST = 8
 _MOST_SHOWN = 200  # characters
 _COMPUTES, _RESHAPES, _GRADIENT = Use.COMPUTES, Use.RESHAPES, Use.GRADIENT  # a member of an enum is slow to look up
 
@@ -74,7 +75,9 @@ class Tracer(Watcher):
         if function.random or function is LOADER:
             parents += generator_row(rows, function, tensors, kwargs, place)
         arguments = rows.writer.arguments(", ".join(shown)[:_MOST_SHOWN])
-        return partial(self._computed, function, tensors, written, parents, place, arguments, bool(kwargs.get("non_blocking")))
+        return partial(
+            self._computed, function, tensors, written, parents, place, arguments, bool(kwargs.get("non_blocking"))
+        )
 
     def _is_unwritten(self, tensor: Tensor, tensors: list[Tensor]) -> bool:
         return tensor is tensors[0] and self._values.of(tensor).unwritten
@@ -140,7 +143,11 @@ class Tracer(Watcher):
                 value.unwritten = True
                 value.memory.written(parents[0] if parents else None)
                 continue
-            own = parents[at :: len(outputs)] + parents[len(parents) // len(outputs) * len(outputs) :] if in_pairs else parents
+            own = (
+                parents[at :: len(outputs)] + parents[len(parents) // len(outputs) * len(outputs) :]
+                if in_pairs
+                else parents
+            )
             row = rows.add(tensor, site, own, arguments)
             if in_place:
                 value.memory.written(row)
@@ -151,7 +158,9 @@ class Tracer(Watcher):
             return
         rows, before = self._rows, self._values.of(source)
         value = self._values.of(result, before.memory if torch._C._is_alias_of(result, source) else None)
-        if before.unwritten or not (before.row is not None or before.name or before.gradient_of or source.requires_grad):
+        if before.unwritten or not (
+            before.row is not None or before.name or before.gradient_of or source.requires_grad
+        ):
             value.unwritten = before.unwritten
             return  # it is recorded when it is first used
         place = rows.here()
@@ -208,6 +217,8 @@ def _show(item: Any, tensors: list[Tensor]) -> str:
     elif isinstance(item, _SHOWN):
         return repr(item)
     elif isinstance(item, (list, tuple)):
+        if len(item) > _LONGEST_LIST and not isinstance(item[0], Tensor):
+            return ""  # data, which the result's fingerprint covers
         shown = [text for member in item if (text := _show(member, tensors))]
         return f"({', '.join(shown)})" if shown else ""
     elif isinstance(item, slice):
