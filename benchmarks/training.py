@@ -32,10 +32,11 @@ WAYS = {
     "guard-only": Way((*FIRSTFAULT, "run", "--guard-only", "vectorized_layer_norm_kernel", "--")),
     "padded-sanitizer": Way((*UNCACHED, "compute-sanitizer", "--padding", "256")),
     "numerics": Way((*FIRSTFAULT, "run", "--numerics", "--"), target=2.2),
+    "trace": Way((*FIRSTFAULT, "run", "--trace", "--"), target=1.7),
     "detect_anomaly": Way(flags=("--anomaly",)),
 }
 # No more than these fit in 80 GB at once.
-TOGETHER = (["run", "guard", "guard-only"], ["numerics", "detect_anomaly"], ["sanitizer"], ["padded-sanitizer"])
+TOGETHER = (["run", "guard", "guard-only"], ["numerics", "trace", "detect_anomaly"], ["sanitizer"], ["padded-sanitizer"])
 
 
 @dataclass(frozen=True)

@@ -97,8 +97,10 @@ class Distances:
     @cached_property
     def inherited(self) -> tuple[Inherited, Inherited]:
         alignment = self.alignment
-        in_a, in_b = np.zeros(alignment.a.graph.size, np.float32), self.apart.copy()
-        in_a[alignment.rows_a] = self.apart[alignment.rows_b]
+        # A gradient that is only noise must not excuse all that is computed from the gradients together.
+        in_b = np.where(alignment.b.graph.is_a(RowKind.GRADIENT), self.tested, self.apart)
+        in_a = np.zeros(alignment.a.graph.size, np.float32)
+        in_a[alignment.rows_a] = in_b[alignment.rows_b]
         # Runs that had drifted before steps were left out may have drifted any distance since.
         drifted = alignment.b.steps[self.differs & alignment.b.graph.is_a(RowKind.UPDATE)].min(initial=1 << 30)
         for side, errors in ((alignment.a, in_a), (alignment.b, in_b)):
@@ -109,7 +111,8 @@ class Distances:
     def incoming(self) -> Floats:
         """The largest distance among each value's inputs."""
         a, b = self.inherited
-        return np.maximum(self._from_a(a.error), b.error)
+        direct = self.alignment.b.graph.most_of_parents(self.apart)
+        return np.maximum(np.maximum(self._from_a(a.error), b.error), direct)
 
     @cached_property
     def roundoff(self) -> Floats:

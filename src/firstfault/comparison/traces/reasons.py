@@ -16,8 +16,27 @@ from firstfault.runfolder.op_trace import RowKind
 _FROM_PYTHON = ("tensor", "as_tensor", "asarray", "new_tensor")
 _COMPILED = "torch.compile"
 _AMPLIFIERS = frozenset(
-    ["sin", "cos", "tan", "exp", "pow", "fmod", "remainder", "log", "div", "reciprocal", "rsqrt", "softmax", "inv", "inverse", "linalg_inv", "linalg_solve", "polar"]
+    [
+        "sin",
+        "cos",
+        "tan",
+        "exp",
+        "pow",
+        "fmod",
+        "remainder",
+        "log",
+        "div",
+        "reciprocal",
+        "rsqrt",
+        "softmax",
+        "inv",
+        "inverse",
+        "linalg_inv",
+        "linalg_solve",
+        "polar",
+    ]
 )
+_MOST_GAIN = 300  # of any other operator
 _MOST_LINES = 6
 _DETERMINISM = "Call torch.use_deterministic_algorithms(True), or use a wider type for this operator."
 
@@ -193,7 +212,9 @@ def _amplifies(parting: Parting) -> bool:
     """Whether the inputs' own difference is enough to cause this one, in an operator that is that sensitive."""
     distances, site = parting.distances, parting.b.site(_maker(parting))
     incoming, apart = distances.incoming[parting.row], distances.apart[parting.row]
-    return bool(incoming) and (operator_of(site) in _AMPLIFIERS or apart < 300 * incoming)
+    if operator_of(site) in _AMPLIFIERS:
+        return bool(incoming) or parting.a.form(parting.partner).dtype != parting.b.form(parting.row).dtype
+    return bool(apart < _MOST_GAIN * incoming)
 
 
 def _amplified(parting: Parting, search: Search) -> Why:
@@ -207,7 +228,7 @@ def _amplified(parting: Parting, search: Search) -> Why:
         return why
     site, errors = b.site(maker), parting.distances.inherited[1].errors
     operand = max(b.parents(parting.row), key=errors.__getitem__, default=parting.row)
-    summary = f"{site.operator}{within(site)} amplifies a rounding error of {percent(errors[operand])}{parting.when}"
+    summary = f"{site.operator}{within(site)} amplifies a rounding error of {percent(max(errors[operand], parting.distances.roundoff[parting.row] / 2))}{parting.when}"
     why = Why(
         Reason.PRECISION, f"{summary}: its result differs{parting.by}", maker, [parting.values()], [], _phase(parting)
     )
@@ -217,10 +238,10 @@ def _amplified(parting: Parting, search: Search) -> Why:
         kinds = f"is {types[0]} in A and {types[1]} in B" if types[0] != types[1] else f"is {types[0]}"
         text = f"the result of {made.operator or 'a value'} at {brief(made.library or made.line)} {kinds}, with values up to {peak:.4g}"
         why.evidence.append(Note(text, "operand"))
-    why.evidence.append(Note(f"in {subject(origin)}, at {brief(b.site(_maker(origin)).line)}", "began"))
-    why.advice.append(
-        Step(f"Compute {brief(made.library or made.line)} and this line in a wider type, outside autocast.")
-    )
+    if origin.row not in (operand, parting.row):
+        why.evidence.append(Note(f"in {subject(origin)}, at {brief(b.site(_maker(origin)).line)}", "began"))
+    advice = "Compute this line, and its operand from the start, in a wider type and outside autocast."
+    why.advice.append(Step(advice))
     return why
 
 

@@ -8,6 +8,7 @@ from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.report.masking import without_secrets
 from firstfault.report.page.canvas import Figure
+from firstfault.report.page.drift import drift_map
 from firstfault.report.page.heat_map import heat_map
 from firstfault.report.page.losses import loss_history
 from firstfault.report.page.memory import overrun
@@ -52,6 +53,7 @@ def _figures(verdict: Verdict) -> list[Figure]:
         rank_timeline(verdict.timeline) if verdict.timeline else None,
         overrun(fault.buffer) if fault and fault.buffer else None,
         heat_map(comparison) if comparison else None,
+        drift_map(verdict.divergence.drift, fault) if verdict.divergence and verdict.divergence.drift else None,
         loss_history(fault) if fault else None,
         *(rate_charts(verdict.trigger) if verdict.trigger else ()),
     ]

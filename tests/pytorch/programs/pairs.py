@@ -1,0 +1,340 @@
+"""Programs whose two forms are traced and compared. `# @name` marks the line at which the forms part.
+
+The first group differs by a fault. The second differs only in ways that must compare as clean.
+"""
+
+import copy
+import io
+import math
+import os
+import threading
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+DEVICE = os.environ.get("TEST_DEVICE", "cpu")
+
+
+def fused(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def by_hand(q, k, v, scale=1.0):
+    hidden = torch.full((q.shape[-2],) * 2, -1e4, device=q.device).triu(1)
+    weights = (q @ k.mT * (scale / math.sqrt(q.shape[-1])) + hidden).softmax(-1)
+    return weights @ v  # @attention
+
+
+class Layer(nn.Module):
+    def __init__(self, attend, eps):
+        super().__init__()
+        self.attend, self.eps = attend, eps
+        self.query, self.key, self.value = nn.Linear(24, 24), nn.Linear(24, 24), nn.Linear(24, 24)
+        self.feed = nn.Sequential(nn.Linear(24, 48), nn.ReLU(), nn.Linear(48, 24))
+
+    def forward(self, x):
+        y = F.layer_norm(x, (24,), eps=self.eps)  # @argument
+        x = x + self.attend(*(part(y).unsqueeze(1) for part in (self.query, self.key, self.value))).squeeze(1)
+        return x + self.feed(x)
+
+
+def network(attend=fused, eps=1e-5):
+    return nn.Sequential(nn.Linear(6, 24), Layer(attend, eps), Layer(attend, eps), nn.Linear(24, 5)).to(DEVICE)
+
+
+def batch(step):
+    data = np.random.default_rng(step).normal(size=(8, 7, 6)).astype("float32")
+    return torch.from_numpy(data).to(DEVICE), torch.from_numpy(data[..., :5].argmax(-1)).to(DEVICE)
+
+
+def loss_of(logits, labels):
+    return F.cross_entropy(logits.float().flatten(0, 1), labels.flatten())
+
+
+def train(model, steps=range(4), optimizer=None, run=None, pieces=1, share=None, each_step=lambda step: None):
+    optimizer = optimizer or torch.optim.AdamW(model.parameters(), 1e-3)
+    for step in steps:
+        each_step(step)
+        optimizer.zero_grad()
+        for x, labels in zip(*(part.chunk(pieces) for part in batch(step)), strict=True):
+            loss = loss_of((run or model)(x), labels) * (share or 1 / pieces)  # @pieces
+            loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 10.0)
+        optimizer.step()  # @rate @forgotten_state @late_rate
+    return list(model.parameters())
+
+
+def attention(bad):
+    return train(network((lambda *qkv: by_hand(*qkv, scale=2.0)) if bad else fused))
+
+
+def argument(bad):
+    return train(network(eps=1e-2 if bad else 1e-5))
+
+
+def weight(bad):
+    model = network()
+    model[2].key.weight.data.mul_(1.01 if bad else 1)
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=bad), torch.inference_mode():
+        return model(batch(0)[0])
+
+
+def rate(bad, at=2, steps=4):
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def schedule(step):
+        optimizer.param_groups[0]["lr"] = 0.05 if step >= at + bad else 0.1
+
+    return train(model, range(steps), optimizer, each_step=schedule)
+
+
+def late_rate(bad):
+    return rate(bad, at=7, steps=34)
+
+
+def seed(bad):
+    model = network()
+
+    def run(x):
+        return F.dropout(model(x), 0.2)  # @seed
+
+    return train(model, run=run, each_step=lambda step: torch.manual_seed(step + (bad and step == 1)))
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __init__(self, seeded):
+        self.seeded = seeded
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return np.random.default_rng(index if self.seeded or index != 9 else None).normal(size=6).astype("float32")
+
+
+def unseeded(bad, workers=0):
+    model = nn.Linear(6, 1).to(DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x in DataLoader(Noisy(not bad), 4, num_workers=workers):  # @unseeded
+        model(x.to(DEVICE)).square().mean().backward()
+        optimizer.step()
+
+
+def pieces(bad):
+    return train(network(), pieces=4 if bad else 1, share=1.0)
+
+
+def _checkpoint():
+    """Train for five steps, and save a checkpoint after two."""
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    train(model, range(2), optimizer)
+    torch.save((model.state_dict(), optimizer.state_dict()), "../checkpoint.pt")
+    return train(model, range(2, 5), optimizer)
+
+
+def forgotten_state(bad, load_optimizer=False):
+    if not bad:
+        return _checkpoint()
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    weights, state = torch.load("../checkpoint.pt")
+    model.load_state_dict(weights)
+    if load_optimizer:
+        optimizer.load_state_dict(state)
+    return train(model, range(2, 5), optimizer)
+
+
+class Doubling(torch.autograd.Function):
+    factor = 2
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2  # @wrong_backward
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * Doubling.factor
+
+
+def wrong_backward(bad):
+    model, Doubling.factor = network(), 3 if bad else 2
+    return train(model, run=lambda x: Doubling.apply(model(x)))
+
+
+def compiled(bad, broken=True):
+    def backend(graph, _):
+        if broken:
+            for node in graph.graph.find_nodes(op="call_function", target=F.relu):
+                node.target = F.leaky_relu
+            graph.recompile()
+        print("compiled", len(graph.graph.nodes))
+        return graph.forward
+
+    model = nn.Sequential(nn.Linear(6, 24), nn.ReLU(), nn.Linear(24, 5)).to(DEVICE)
+    return train(model, run=torch.compile(model, backend=backend, fullgraph=True) if bad else None)
+
+
+def phases(bad):
+    x = torch.linspace(2000, 3000, 64).to(DEVICE).to(torch.bfloat16 if bad else torch.float32)
+    print(x.sin().sum().item())  # @phases
+
+
+_jitter = [0.0]
+
+
+@torch.library.custom_op("pairs::racy_sum", mutates_args=())
+def racy_sum(x: torch.Tensor) -> torch.Tensor:
+    return sum(x.flip(0) if _jitter[0] else x)
+
+
+def unrepeatable(bad):
+    _jitter[0] = bad
+    x = torch.randn(64, 40).to(DEVICE)
+    y = racy_sum(x)  # @unrepeatable
+    for _ in range(12):
+        y = (y * 5).sin()
+    print(y.tolist())
+
+
+# These differ in ways that are no fault.
+
+
+def attention_twin(other):
+    return train(network(by_hand if other else fused))
+
+
+def mixed_precision(other):
+    model = network()
+    return train(model, run=torch.autocast(DEVICE, torch.bfloat16, enabled=other)(model))
+
+
+def wider(other):
+    model = network().double() if other else network()
+    return train(model, run=lambda x: model(x.double() if other else x))
+
+
+def pieces_twin(other):
+    return train(network(), pieces=4 if other else 1)
+
+
+def resumed(other):
+    return forgotten_state(other, load_optimizer=True)
+
+
+def compiled_twin(other):
+    return compiled(other, broken=False)
+
+
+def checkpointed(other):
+    model = network()
+    return train(model, run=(lambda x: checkpoint(model, x, use_reentrant=False)) if other else None)
+
+
+def workers(other):
+    unseeded(False, workers=int(other))
+
+
+def validates(other):
+    model = network()
+
+    def validate(step):
+        if other and step == 2:
+            with torch.no_grad():
+                print(model(batch(99)[0]).mean().item())
+
+    return train(model, each_step=validate)
+
+
+def loaded_over_other_seed(other):
+    saved = io.BytesIO()
+    torch.save(network().state_dict(), saved)
+    torch.manual_seed(5 + other)
+    model = network()
+    model.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+    return train(model)
+
+
+def filled_piecewise(other):
+    torch.full((8, 50), float(other), device=DEVICE)  # leaves other garbage where the next tensor goes
+    out = torch.empty(8, 50, device=DEVICE)
+    for row in range(4):
+        out[row] = row
+        out[row + 4].copy_(torch.arange(50))
+    print(out.sum().item())
+
+
+def scaled(other):
+    model, scaler = network(), torch.amp.GradScaler(DEVICE, 256.0, enabled=other)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(3):
+        x, labels = batch(step)
+        optimizer.zero_grad()
+        scaler.scale(loss_of(model(x), labels)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+def closure(other):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+    for step in range(3):
+
+        def evaluate(step=step):
+            optimizer.zero_grad()
+            loss_of(model(batch(step)[0]), batch(step)[1]).backward()
+
+        if other:
+            optimizer.step(evaluate)
+        else:
+            evaluate()
+            optimizer.step()
+
+
+def graphed(other):
+    model, x = network().eval(), torch.zeros(8, 7, 6, device=DEVICE)
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(x)
+        with torch.cuda.graph(graph):
+            y = model(x)
+        results = []
+        for step in range(3):
+            x.copy_(batch(step + (other and step == 2))[0])
+            graph.replay()
+            results.append(y.cpu())
+            print(results[-1].sum().item())
+    return results
+
+
+def assorted(_):
+    """Features that a tracer could disturb. The results must be the same, traced or not."""
+    x = torch.randn(3, 5, 8).to(DEVICE)
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).to(DEVICE).eval()
+    with torch.no_grad():
+        results = [encoder(x, src_key_padding_mask=(torch.arange(5) > 2).expand(3, 5).to(DEVICE))]
+    results += [torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x), torch.fft.rfft(x).conj().resolve_conj()]
+    results += [
+        x[0].to_sparse().to_dense(),
+        x.to(torch.float8_e4m3fn).float(),
+        x[:0].sum(),
+        torch.ones(2, device="meta").new_ones(1, device="cpu"),
+    ]
+    with torch.device(DEVICE):
+        convolution = nn.Sequential(nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout())
+    results += [convolution(x), torch.jit.trace(copy.deepcopy(convolution).eval(), x)(x)]
+    results += torch.autograd.grad(
+        torch.autograd.grad(x.requires_grad_().pow(3).sum(), x, create_graph=True)[0].sum(), x
+    )
+    results.append(torch.fx.symbolic_trace(nn.Sequential(nn.Tanh()))(x))
+    one, other = torch.ones(2) + 1, torch.zeros(2) + 1
+    torch.utils.swap_tensors(one, other)
+    thread = threading.Thread(target=lambda: results.append(nn.Tanh()(x)))
+    thread.start()
+    thread.join()
+    return [one, *(result.detach() for result in results)]
