@@ -36,7 +36,12 @@ WAYS = {
     "detect_anomaly": Way(flags=("--anomaly",)),
 }
 # No more than these fit in 80 GB at once.
-TOGETHER = (["run", "guard", "guard-only"], ["numerics", "trace", "detect_anomaly"], ["sanitizer"], ["padded-sanitizer"])
+TOGETHER = (
+    ["run", "guard", "guard-only"],
+    ["numerics", "trace", "detect_anomaly"],
+    ["sanitizer"],
+    ["padded-sanitizer"],
+)
 
 
 @dataclass(frozen=True)

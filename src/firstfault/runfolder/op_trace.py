@@ -10,6 +10,7 @@ The files only grow, so a process that was killed leaves a shorter trace that is
 """
 
 import json
+import mmap
 import os
 from dataclasses import dataclass
 from enum import Enum
@@ -103,6 +104,14 @@ class Trace:
     rows: NDArray[Any]
     edges: NDArray[Any]
     summaries: NDArray[Any]
+
+    def release(self) -> None:
+        """Give back the memory that reading has taken. The arrays stay valid, as they map their files."""
+        for array in (self.rows, self.edges, self.summaries):
+            while isinstance(array, np.ndarray):
+                array = array.base
+            if isinstance(array, mmap.mmap) and hasattr(array, "madvise"):
+                array.madvise(mmap.MADV_DONTNEED)
 
 
 def trace_folders(run_folder: Path) -> list[Path]:

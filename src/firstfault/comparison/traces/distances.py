@@ -21,6 +21,8 @@ _LEAST_AT_A_SOURCE = 4e-6  # what the sketch's own rounding explains
 _GAIN = 16  # how many times over an operator may amplify its inputs' difference
 _ROUNDINGS, _ROUNDINGS_AT_A_SOURCE = 4, 1.25
 _MOST_FOR_LENGTH = 4  # times more, after many operators that have no partner
+_MOST_SEEN_BEFORE = 0.05
+_FEW = 16  # elements
 _CHUNK = 1 << 16
 _TINY = 1e-12  # the distance of values whose bits differ, however slightly
 
@@ -34,6 +36,8 @@ _CANCELLING = _names("add sub rsub mean sum nansum cumsum diff addcmul addcdiv l
 # The absolute error of the operand is the relative error of the result.
 _EXPONENTIAL = _names("""
     softmax log_softmax exp sigmoid logsumexp cross_entropy scaled_dot_product_attention binary_cross_entropy_with_logits""")
+# The operand's whole difference may lie in the part that these pick.
+_SELECTING = _names("embedding embedding_bag getitem index_select gather take narrow select split chunk unbind")
 # The least difference can tip these, or their gradients, over an edge.
 _STEPPED = _names("round floor ceil trunc sign floor_divide fake_quantize_per_tensor_affine quantize_per_tensor")
 _KINKED = _names("""
@@ -139,7 +143,7 @@ class Distances:
         """As `apart`, but a value that is nearly 0 by cancellation is measured against what it was made from."""
         side, graph = self.alignment.b, self.alignment.b.graph
         roots = np.sqrt(graph.elements, dtype=np.float32)
-        cancels = graph.is_a(RowKind.RESULT) & (self._named(_CANCELLING) | (graph.elements <= 16))
+        cancels = graph.is_a(RowKind.RESULT) & (self._named(_CANCELLING) | (graph.elements <= _FEW))
         norms = np.maximum(self.norms, np.where(cancels, self._operand_sizes * roots, np.float32(0)))
         # Some gradients are 0 in theory and pure noise in practice, such as that of a bias before a normalisation.
         rows = np.flatnonzero(graph.by_site(lambda site: site.phase == "backward" and bool(site.name), np.bool_))
@@ -147,6 +151,12 @@ class Distances:
             _, step = np.unique(side.steps[rows], return_inverse=True)
             typical = np.bincount(step, self.norms[rows] / roots[rows].clip(min=1)) / np.bincount(step)
             norms[rows] = np.maximum(norms[rows], 0.1 * typical[step] * roots[rows])
+        # A few numbers may all happen to be near 0, so they are measured against their usual size too.
+        rows = np.flatnonzero(graph.is_a(RowKind.RESULT, RowKind.GRADIENT, RowKind.STATE) & (graph.elements <= _FEW))
+        if len(rows := rows[(side.partners[rows] >= 0) & graph.is_float[rows]]):
+            sites = graph.sites[rows]
+            usual = np.bincount(sites, self.norms[rows]) / np.bincount(sites).clip(min=1)
+            norms[rows] = np.maximum(norms[rows], 0.5 * usual[sites])
         marks = np.flatnonzero(graph.is_mark)
         norms[marks] = np.maximum(norms[marks], norms[graph.first_parent[marks]])
         return self._relative(norms)
@@ -157,7 +167,13 @@ class Distances:
         length = np.maximum(self._from_a(self.inherited[0].length), self.inherited[1].length)
         own = np.maximum(_ROUNDINGS * self.roundoff, self.least) * np.sqrt(length / 2).clip(1, _MOST_FOR_LENGTH)
         gain = np.where(self._named(_EXPONENTIAL), self._operand_sizes.clip(1, 64), np.float32(1))
+        narrowed = np.sqrt(graph.most_of_parents(graph.elements) / graph.elements.clip(min=1), dtype=np.float32)
         allowed: Floats = own * np.sqrt(gain) + _GAIN * gain * incoming
+        allowed += np.where(self._named(_SELECTING), narrowed * incoming, np.float32(0))
+        # A few huge elements can hide the others' difference from a norm, until a normalisation brings it out again.
+        outputs = np.where(graph.is_a(RowKind.OUTPUT) & ~self.unlike, self.tested, np.float32(0))
+        seen_before = np.roll(np.maximum.accumulate(outputs), 1).clip(max=_MOST_SEEN_BEFORE)
+        allowed += np.where(incoming > 0, 3 * seen_before, np.float32(0))
         # A small difference flips that share of the signs under a ReLU, and each flip changes a whole element.
         backward = graph.is_a(RowKind.GRADIENT, RowKind.APPLIED)
         allowed += np.where(backward, 3 * np.sqrt(incoming), np.float32(0))
@@ -168,16 +184,32 @@ class Distances:
         sources = graph.is_a(RowKind.INPUT, RowKind.WEIGHT, RowKind.SETTING, RowKind.STATE) & (incoming == 0)
         least = _LEAST_AT_A_SOURCE * self.least / LEAST
         allowed[sources] = np.maximum(_ROUNDINGS_AT_A_SOURCE * self.roundoff[sources], least)
-        # Python may have computed a new value from one that it read.
-        read = np.maximum.accumulate(np.where(graph.is_a(RowKind.READ), self.apart, np.float32(0)))
-        outside = (graph.first_parent < 0) & ~graph.is_a(RowKind.WEIGHT, RowKind.SETTING)
-        allowed[outside] += (_GAIN * read[outside]).clip(max=np.where(read[outside] >= 1, 2, 0.5))
+        self._allow_for_reads(allowed)
         return allowed
 
+    def _allow_for_reads(self, allowed: Floats) -> None:
+        """Python may have computed a new value from one that it read, earlier in this step or in the one before."""
+        graph = self.alignment.b.graph
+        reads = np.flatnonzero(graph.is_a(RowKind.READ) & self.differs)
+        if not len(reads):
+            return
+        loaded = graph.by_site(lambda site: site.operator == "DataLoader", np.bool_)
+        rows = np.flatnonzero((graph.first_parent < 0) & graph.is_a(RowKind.INPUT, RowKind.RESULT) & ~loaded)
+        steps = graph.steps[reads]
+        # Each step starts above all the earlier ones, so one running maximum serves them all.
+        so_far = np.maximum.accumulate(4.0 * steps + self.apart[reads].clip(max=2)) - 4.0 * steps
+        latest = np.searchsorted(reads, rows) - 1
+        before = np.searchsorted(steps, graph.steps[rows]) - 1
+        for at in (latest, before):
+            recent = (at >= 0) & (steps[at] >= graph.steps[rows] - 1)
+            error = np.where(recent, so_far[at], 0)
+            allowed[rows] += np.where(error >= 1, 2, (_GAIN * error).clip(max=0.25))
+
     def _allow_for_updates(self, allowed: Floats) -> None:
-        """Adam scales every gradient to the same size, even one that is noise. So half of a step may be noise too."""
+        """Adam scales every gradient to the same size, even one that is noise. So much of a step may be noise too."""
         graph = self.alignment.b.graph
         rows = np.flatnonzero(graph.is_a(RowKind.UPDATE) & self.differs & (self.incoming > 0))
         rows = rows[graph.has_value[graph.first_parent[rows]]]
         moved, norms = distance(graph, rows, graph, graph.first_parent[rows])
-        allowed[rows] += 0.5 * moved / np.maximum(norms, 1e-37)
+        share = 0.5 + 4 / np.sqrt(graph.elements[rows]) + 4 * np.sqrt(self.incoming[rows])
+        allowed[rows] += share * moved / np.maximum(norms, 1e-37)

@@ -1,5 +1,6 @@
 """One trace as a graph of values, in arrays with an element for each row."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ Mask = NDArray[np.bool_]
 
 # The largest relative error of one rounding.
 ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24, "tf32": 2.0**-11, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+_MANY = 1 << 15
 _FLOAT8 = 2.0**-3
 _MARKS = (RowKind.OUTPUT, RowKind.PREDICTION, RowKind.LOSS, RowKind.BACKWARD, RowKind.APPLIED, RowKind.READ)
 
@@ -27,6 +29,8 @@ class Graph:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.size = trace, len(trace.rows)
         self.sites = trace.rows["site"].astype(np.int32)
+        codes = {kind: code for code, kind in enumerate(RowKind)}
+        self._kinds = self.by_site(lambda site: codes[site.kind], np.uint8)
         self.steps = trace.rows["step"].astype(np.int32)
         rows, parents = trace.edges["row"].astype(np.int32), trace.edges["parent"].astype(np.int32)
         self.first_parent = np.full(self.size, -1, np.int32)
@@ -39,7 +43,7 @@ class Graph:
         self.has_value = self.summaries >= 0
 
     def is_a(self, *kinds: RowKind) -> Mask:
-        return self.by_site(lambda site: site.kind in kinds, np.bool_)
+        return np.array([kind in kinds for kind in RowKind])[self._kinds]
 
     def by_site(self, measure: Callable[[Site], Any], dtype: Any) -> NDArray[Any]:
         return np.array([measure(site) for site in self.trace.sites], dtype)[self.sites]
@@ -49,7 +53,13 @@ class Graph:
 
     def field(self, name: str, rows: Any) -> NDArray[Any]:
         """Return one field of these rows' summaries. Each must have a value."""
-        values: NDArray[Any] = self.trace.summaries[name][self.summaries[rows]]
+        column, indices = self.trace.summaries[name], self.summaries[rows]
+        if indices.size < _MANY:
+            return np.asarray(column[indices])
+        values = np.empty((len(indices), *column.shape[1:]), column.dtype)
+        for start in range(0, len(indices), _MANY):  # so that the whole file is never in memory
+            values[start : start + _MANY] = column[indices[start : start + _MANY]]
+            self.trace.release()
         return values
 
     def site(self, row: int) -> Site:
@@ -64,7 +74,7 @@ class Graph:
 
     @cached_property
     def elements(self) -> NDArray[Any]:
-        return self.by_form(lambda form: int(np.prod(form.shape, dtype=np.int64)), np.int64)
+        return self.by_form(lambda form: math.prod(form.shape), np.int64)
 
     @cached_property
     def is_float(self) -> Mask:
@@ -82,9 +92,13 @@ class Graph:
         """Return each edge's row and its parent, sorted by row."""
         rows, parents = self.trace.edges["row"].astype(np.int32), self.trace.edges["parent"].astype(np.int32)
         more_rows, more_parents = self._backward_edges(rows, parents)
-        rows, parents = np.concatenate([rows, *more_rows]), np.concatenate([parents, *more_parents])
-        order = np.argsort(rows, kind="stable")
-        return rows[order], parents[order]
+        added = np.concatenate([rows[:0], *more_rows])
+        order = np.argsort(added, kind="stable")
+        places = np.searchsorted(rows, added[order], side="right")
+        self.trace.release()
+        return np.insert(rows, places, added[order]), np.insert(
+            parents, places, np.concatenate([rows[:0], *more_parents])[order]
+        )
 
     def _backward_edges(self, users: Indices, used: Indices) -> tuple[list[Indices], list[Indices]]:
         """A value's gradient is made from each operator that used the value, and from the gradient of its result."""

@@ -8,7 +8,7 @@ from firstfault.comparison.traces.distances import Distances
 from firstfault.comparison.traces.drift import drift
 from firstfault.comparison.traces.graph import Graph
 from firstfault.comparison.traces.parting import Parting, Why, brief, percent
-from firstfault.comparison.traces.search import Found, Search
+from firstfault.comparison.traces.search import FAR, Found, Search
 from firstfault.model.cause import Cause, Outcome
 from firstfault.model.divergence import Divergence
 from firstfault.model.fault import Fault, Note
@@ -17,7 +17,6 @@ from firstfault.model.wording import counted
 from firstfault.runfolder.op_trace import RowKind, Trace
 
 _MOST_WARNINGS = 3
-_TOO_FAR = 0.05  # once outputs are this far apart, most faults would pass for rounding
 
 
 class Processes:
@@ -103,7 +102,7 @@ class Processes:
         for row in found.harmless[:_MOST_WARNINGS]:
             verdict.warnings.append(self._warning(row, f"differs{self._at(row).by}, but that fades before any result"))
         predictions = graph.is_a(RowKind.PREDICTION) & graph.is_float
-        if len(far := np.flatnonzero(predictions & (distances.apart > _TOO_FAR))):
+        if len(far := np.flatnonzero(predictions & (distances.apart > FAR))):
             since = self._at(int(far[0]))
             apart = percent(distances.apart[far[0]])
             verdict.not_checked.append(f"small faults after the outputs had drifted {apart} apart{since.when}")

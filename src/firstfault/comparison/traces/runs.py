@@ -83,7 +83,7 @@ def _earliness(verdict: Verdict) -> tuple[int, int, int]:
 
 def _add_environment(verdict: Verdict, pair: tuple[Trace, Trace], first: SavedRun, second: SavedRun) -> None:
     one, other = (
-        {"command": shlex.join(run.command), "host": run.host, **trace.about.environment}
+        {"command": _command(run), "host": run.host, **trace.about.environment}
         for run, trace in zip((first, second), pair, strict=True)
     )
     differences = {name: (one.get(name), other.get(name)) for name in one | other if one.get(name) != other.get(name)}
@@ -94,6 +94,10 @@ def _add_environment(verdict: Verdict, pair: tuple[Trace, Trace], first: SavedRu
         lines[_MOST_DIFFERENCES:] = [f"and {len(lines) - _MOST_DIFFERENCES:,} more, which --json lists"]
     text = counted(len(differences), "difference") if lines else "the same versions, devices, switches and command"
     verdict.evidence.append(Note(text, "environment", lines=lines))
+
+
+def _command(run: SavedRun) -> str:
+    return run.command[2] if run.command[:2] == ["/bin/sh", "-c"] and len(run.command) == 3 else shlex.join(run.command)
 
 
 def _add_gaps(verdict: Verdict, name: str, runs: Sequence[SavedRun], traces: list[Trace]) -> None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from firstfault.comparison.traces.distances import Distances
-from firstfault.comparison.traces.graph import ROUNDOFF
+from firstfault.comparison.traces.graph import ROUNDOFF, Indices
 from firstfault.runfolder.op_trace import RowKind
 
 _LASTING = (RowKind.WEIGHT, RowKind.UPDATE, RowKind.SETTING, RowKind.STATE)  # a difference in these is harm itself
+FAR = 0.05  # once outputs are this far apart, most faults would pass for rounding
 _AMPLIFIED = 0.01  # of float32's rounding, within one step
 _HOUSEKEEPING = 4  # an input of so few elements may be a time or a count that is only logged
 
@@ -46,14 +47,24 @@ class Search:
             return found
         self._follow_suspects(found)
         tipped = np.flatnonzero(distances.unlike & np.isinf(distances.allowed) & graph.is_a(RowKind.RESULT))
-        found.tipped = int(tipped[0]) if len(tipped) and (found.parting is None or tipped[0] < found.parting) else None
-        if found.parting is None and found.first_bits is not None and found.tipped is None:
+        found.tipped = self._first_that_matters(
+            tipped[: None if found.parting is None else np.searchsorted(tipped, found.parting)]
+        )
+        if found.parting is None and found.first_bits is not None and not len(tipped):
             in_step = graph.steps == graph.steps[found.first_bits]
             far = np.flatnonzero(in_step & self.results & (distances.tested > max(_AMPLIFIED, distances.least)))
             far = far[~graph.is_a(RowKind.APPLIED, RowKind.UPDATE)[far] & ~distances.unlike[far]]
             if len(far) and distances.roundoff[in_step].max() <= ROUNDOFF["float32"] and not found.harmless:
                 found.parting, found.amplified = int(far[0]), True
         return found
+
+    def _first_that_matters(self, tipped: Indices) -> int | None:
+        """A choice that is only counted, as for an accuracy, leaves the model's outputs in that step alone."""
+        graph = self._graph
+        outputs = graph.is_a(RowKind.OUTPUT, RowKind.PREDICTION) if self._has_model else self.results
+        far = np.append(np.flatnonzero(outputs & (self._distances.apart > FAR)), -1)
+        after = far[np.searchsorted(far[:-1], tipped)]
+        return next(iter(tipped[(after >= 0) & (graph.steps[after] == graph.steps[tipped])].tolist()), None)
 
     def _first_that_is_used(self) -> int | None:
         """Weights that were initialised and then replaced, for example, are never used."""

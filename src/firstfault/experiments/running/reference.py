@@ -22,6 +22,7 @@ from firstfault.experiments.trial import Failure, How
 from firstfault.model.cause import Outcome
 from firstfault.model.verdict import Verdict
 
+UNSTEADY = "the reference gives a different result each time that it runs"
 _AGREEMENTS_FOR_TRUST = 3
 _CLOCK_TICK_SECONDS = 0.01  # two writes within one tick get the same time stamp
 
@@ -91,7 +92,7 @@ class Reference:
                 if answer.agreements:
                     return _wrong(verdict, answer.path, result), answer.seconds
                 if fresh:
-                    raise Inconclusive("the reference gives a different result each time that it runs")
+                    raise Inconclusive(UNSTEADY)
                 fresh = True
             return None, answer.seconds
 

@@ -47,6 +47,12 @@ def compare_runs(
     return compare_traces(first, second, rtol=rtol, exact=exact, results_differ=results_differ)
 
 
+def has_trace(run: SavedRun) -> bool:
+    from firstfault.runfolder.op_trace import trace_folders
+
+    return bool(trace_folders(run.path))
+
+
 def _saved_runs(item: object) -> list[SavedRun]:
     """Return the run in a folder, or those of a job's latest attempt. A verdict stands for its folder."""
     item = item.run_folder if isinstance(item, Verdict) else item

@@ -23,6 +23,7 @@ from firstfault.model.verdict import Verdict
 from firstfault.workflows.analysis.next_steps import arming_steps
 from firstfault.workflows.diagnosis.from_run import SourceRun
 from firstfault.workflows.diagnosis.look import SYMPTOMS, Look
+from firstfault.workflows.diagnosis.trace_pair import TracedPair, results_differ
 
 
 class Gathered(NamedTuple):
@@ -31,15 +32,18 @@ class Gathered(NamedTuple):
     look: Look | None
     devices: DeviceWatch
     source: SourceRun | None
+    pair: TracedPair | None
 
 
 def assemble(found: Gathered, folder: Path, say: Callable[[str], None]) -> Verdict:
-    effort, strategy, look, devices, source = found
+    effort, strategy, look, devices, source, pair = found
     verdict, stopped = conclude(strategy, folder, _device_limits(strategy, look)), strategy.scheduler.stopped
     if look and effort.trials == 0 and not strategy.scheduler.trials:
         verdict = look.verdict
     elif look:
         verdict = _with_look(verdict, look, has_reference=bool(strategy.design.reference), timeout=effort.timeout)
+    if pair and pair.verdict:
+        verdict = _with_traces(verdict, pair.verdict, found)
     _add_device_checks(verdict, devices)
     with suppress(KeyboardInterrupt):  # the verdict stands without it
         _add_blame(verdict, found, say)
@@ -88,6 +92,24 @@ def _with_look(tried: Verdict, look: Look, *, has_reference: bool, timeout: floa
         tried.reproducer = seen.reproducer
         if tried.outcome is Outcome.CLEAN and seen.outcome is Outcome.INCONCLUSIVE:
             tried.outcome, tried.summary = Outcome.INCONCLUSIVE, f"{tried.summary}, but {seen.summary}"
+    return tried
+
+
+def _with_traces(tried: Verdict, traced: Verdict, found: Gathered) -> Verdict:
+    """The traces say where a result goes wrong. Whether it is wrong is for the trials to say, if there were any."""
+    trials, located = found.strategy.scheduler.trials, found.look and found.look.located
+    wrong = results_differ(trials) and (not tried.fault or tried.fault.cause is Cause.WRONG_RESULT)
+    if traced.fault and not located and (wrong or not (trials or tried.fault)):
+        traced.evidence.append(Note("A is the reference, and B the program", "runs"))
+        if not tried.fault and trials:
+            traced.evidence.append(Note("the reference differs from its own rerun too", "trials"))
+            return traced
+        return _with_trials(traced, tried)
+    if traced.fault:
+        tried.warnings.append(Note(f"traced beside the reference (A), {traced.summary}"))
+    elif wrong:
+        tried.evidence += [Note(traced.summary, "traces"), *(note for note in traced.evidence if not note.lines)]
+        tried.warnings += traced.warnings
     return tried
 
 
@@ -148,7 +170,7 @@ def _add_device_checks(verdict: Verdict, devices: DeviceWatch) -> None:
 
 
 def _add_blame(verdict: Verdict, found: Gathered, say: Callable[[str], None]) -> None:
-    if not verdict.fault or not blame.is_in_question(verdict):
+    if not verdict.fault or not blame.is_in_question(verdict) or (found.pair and found.pair.explains):
         return
     worker, look = found.strategy.suspect_worker, found.look
     may_test = not found.strategy.scheduler.stopped and found.effort.trials != 0

@@ -2,6 +2,7 @@
 
 With nothing to vary: locate the fault, count failures, and locate again if only the trials failed.
 With --vary, --sequence, --reset or pytest: search for the setting that fails, then locate the fault there.
+With --reference: also trace both commands, and compare the traces (trace_pair.py).
 On a cluster: trials only. Last, check the device, and build the verdict in assemble.py.
 """
 
@@ -34,6 +35,7 @@ from firstfault.workflows.diagnosis.assemble import Gathered, assemble
 from firstfault.workflows.diagnosis.from_run import SourceRun
 from firstfault.workflows.diagnosis.locate.reruns import Reruns
 from firstfault.workflows.diagnosis.look import Look
+from firstfault.workflows.diagnosis.trace_pair import TracedPair, results_differ
 
 _PATIENCE_ONCE_LOCATED = 3  # seconds: the rate is then a detail, and the user is waiting for the reproducer
 _SHARE_OF_A_FIRST_LOOK = 0.8  # of the budget
@@ -45,6 +47,7 @@ class Diagnosis:
         self._record, self._design, self._effort, self._progress = record, record.design, effort, progress
         self._deadline = time.monotonic() + effort.seconds
         self._look: Look | None = None
+        self._pair: TracedPair | None = None
 
     def carry_out(self, source: SourceRun | None) -> Verdict:
         trials = self._record.trials()
@@ -66,12 +69,14 @@ class Diagnosis:
                 self._progress.say(f"the command has no {{{name}}}, so {name} is set in its environment")
             try:
                 self._work(scheduler)
+                if results_differ(scheduler.trials) and scheduler.stopped in (None, Stop.INCONCLUSIVE):
+                    self._traces_explain(self._strategy.plan, known_to_differ=True)
                 self._devices.settle()
             except KeyboardInterrupt:
                 scheduler.stopped = Stop.INTERRUPTED
             finally:
                 self._progress.clear()
-            found = Gathered(self._effort, self._strategy, self._look, self._devices, source)
+            found = Gathered(self._effort, self._strategy, self._look, self._devices, source, self._pair)
             return assemble(found, self._record.path, self._progress.say)
 
     def _place(self, resources: ExitStack) -> TrialHost:
@@ -89,8 +94,22 @@ class Diagnosis:
             self._strategy.run(self._effort.trials)
         elif self._design.vary or self._design.has_order or (self._design.reset and self._effort.trials != 0):
             self._search_then_look(scheduler)
+        elif self._traces_explain(Plan(), known_to_differ=False):
+            scheduler.patience = _PATIENCE_ONCE_LOCATED
+            self._strategy.run(self._effort.trials)
         else:
             self._look_then_count(scheduler)
+
+    def _traces_explain(self, plan: Plan, *, known_to_differ: bool) -> bool:
+        # A reset may make new input, so that two runs have no reason to agree.
+        if not self._design.reference or self._design.reset or self._effort.cluster is not None:
+            return False
+        self._pair = self._pair or TracedPair(
+            self._record, self._protection, self._stdin, self._deadline, self._progress.say
+        )
+        with _inside(self._design.cwd):
+            self._pair.compare(plan, known_to_differ=known_to_differ)
+        return self._pair.explains
 
     def _look_then_count(self, scheduler: Scheduler) -> None:
         look = self._take_look(Plan(), _SHARE_OF_A_FIRST_LOOK)

@@ -14,13 +14,16 @@ from .values import Value
 
 # These choose an implementation, or are a scheduler's notes.
 _NOT_SETTINGS = frozenset({"params", "foreach", "fused", "capturable", "differentiable", "initial_lr"})
+_WEIGHT, _GRADIENT = object(), object()
+
+_Inputs = dict[int, dict[object, int]]  # by a parameter's id: the rows of its weight, its gradient and each state
 
 
 class Steps(Listener):
     def __init__(self, observer: Observer, rows: Rows) -> None:
         self._observer, self._rows = observer, rows
-        self._inputs: dict[int, list[int]] = {}  # the rows that each parameter's update is made from, by its id
-        self._earlier: weakref.WeakKeyDictionary[Optimizer, dict[int, list[int]]] = weakref.WeakKeyDictionary()
+        self._inputs: _Inputs = {}
+        self._earlier: weakref.WeakKeyDictionary[Optimizer, _Inputs] = weakref.WeakKeyDictionary()
         self._had_loss = False
 
     def loss(self, loss: Tensor) -> None:
@@ -29,11 +32,12 @@ class Steps(Listener):
 
     def stepping(self, optimizer: Optimizer) -> None:
         self._had_loss = False
-        self._tell(self._record_inputs, optimizer, True)
+        self._tell(self._record_state, optimizer)
+        self._tell(self._record_gradients, optimizer)
 
     def stepped(self, optimizer: Optimizer) -> None:
         if self._had_loss:  # in a closure, so the gradients are new
-            self._tell(self._record_inputs, optimizer, False)
+            self._tell(self._record_gradients, optimizer)
         self._tell(self._record_weights, optimizer)
 
     def _tell(self, method: Any, *subject: object) -> None:
@@ -48,40 +52,40 @@ class Steps(Listener):
         elif rows.writer.count:  # GradScaler's listener has only a detached copy
             rows.add(loss, rows.site("loss", "", place), (rows.writer.count - 1,))
 
-    def _parameters(self, optimizer: Optimizer) -> Iterator[tuple[int, Tensor, Value]]:
-        number = 0
-        for index, group in enumerate(optimizer.param_groups):
-            for parameter in group["params"]:
+    def _parameters(self, optimizer: Optimizer) -> Iterator[tuple[Tensor, Value]]:
+        """Yield those that are trained. One that is in no module is known by its position."""
+        for number, parameter in enumerate(item for group in optimizer.param_groups for item in group["params"]):
+            if parameter.requires_grad or parameter.grad is not None:
                 value = self._rows.values.of(parameter)
                 value.name = value.name or f"parameter {number}"
-                number += 1
-                yield index, parameter, value
+                yield parameter, value
 
-    def _record_inputs(self, optimizer: Optimizer, with_state: bool) -> None:
+    def _record_state(self, optimizer: Optimizer) -> None:
         rows, operator = self._rows, f"{type(optimizer).__name__}.step"
-        place = rows.here()
-        if with_state:
-            settings = [self._settings(group, at, operator, place) for at, group in enumerate(optimizer.param_groups)]
-            self._inputs = {}
-        earlier = self._earlier.get(optimizer, {})
-        for index, parameter, value in self._parameters(optimizer):
-            if not parameter.requires_grad and parameter.grad is None:
+        place, earlier = rows.here(), self._earlier.get(optimizer, {})
+        for index, group in enumerate(optimizer.param_groups):
+            for name, setting in _settings(group):
+                site = rows.site("setting", operator, place, f"{name} of group {index}" if index else name, "optimizer")
+                rows.add(setting, site, ()) if isinstance(setting, Tensor) else rows.add_number(setting, site)
+        self._inputs = {}
+        for parameter, value in self._parameters(optimizer):
+            if (weight := rows.current(parameter, value, place)) is None:
                 continue
-            weight = rows.current(parameter, value, place) if with_state else value.row
-            inputs = self._inputs.setdefault(id(parameter), [])
-            if weight is None:
-                continue
-            if with_state:
-                inputs += [weight, *settings[index]]
-                parents = earlier.get(id(parameter), [])
+            inputs, before = self._inputs.setdefault(id(parameter), {_WEIGHT: weight}), earlier.get(id(parameter), {})
+            for key, state in optimizer.state.get(parameter, {}).items():
+                parents = [before[part] for part in (key, _GRADIENT) if part in before]
                 if rows.gap is not None and min(parents, default=-1) < rows.gap:
                     parents = [rows.gap]
-                for key, state in optimizer.state.get(parameter, {}).items():
-                    if isinstance(state, Tensor):
-                        site = rows.site("state", operator, place, f"{value.name}: {key}", "optimizer")
-                        inputs += _some(rows.add(state, site, parents))
-            if parameter.grad is not None:
-                inputs += _some(self._gradient(parameter.grad, value, place))
+                site = rows.site("state", operator, place, f"{value.name}: {key}", "optimizer")
+                if isinstance(state, Tensor) and (row := rows.add(state, site, parents)) is not None:
+                    inputs[key] = row
+
+    def _record_gradients(self, optimizer: Optimizer) -> None:
+        place = self._rows.here()
+        for parameter, value in self._parameters(optimizer):
+            gradient, inputs = parameter.grad, self._inputs.get(id(parameter))
+            if gradient is not None and inputs and (row := self._gradient(gradient, value, place)) is not None:
+                inputs[_GRADIENT] = row
 
     def _gradient(self, tensor: Tensor, owner: Value, place: Place) -> int | None:
         """Mark the gradient as it is applied, which is after any clipping or unscaling."""
@@ -91,35 +95,22 @@ class Steps(Listener):
         row = rows.current(tensor, value, place)
         return None if row is None else rows.add_mark(rows.site("applied", "", place, owner.name, "backward"), (row,))
 
-    def _settings(self, group: dict[str, Any], index: int, operator: str, place: Place) -> list[int]:
-        rows, found = self._rows, []
-        for key, setting in group.items():
-            for at, item in enumerate(
-                setting if isinstance(setting, (tuple, list)) and key not in _NOT_SETTINGS else [setting]
-            ):
-                if key not in _NOT_SETTINGS and isinstance(item, (int, float, Tensor)):
-                    name = f"{key}[{at}]" if item is not setting else key
-                    site = rows.site(
-                        "setting", operator, place, f"{name} of group {index}" if index else name, "optimizer"
-                    )
-                    found += _some(
-                        rows.add(item, site, ()) if isinstance(item, Tensor) else rows.add_number(item, site)
-                    )
-        return found
-
     def _record_weights(self, optimizer: Optimizer) -> None:
         rows, operator = self._rows, f"{type(optimizer).__name__}.step"
         place = rows.here()
-        for _, parameter, value in self._parameters(optimizer):
+        for parameter, value in self._parameters(optimizer):
             if inputs := self._inputs.get(id(parameter)):
+                site = rows.site("update", operator, place, value.name, "optimizer")
                 value.memory.written(None)
-                value.describe(
-                    parameter,
-                    rows.add(parameter, rows.site("update", operator, place, value.name, "optimizer"), inputs),
-                )
+                value.describe(parameter, rows.add(parameter, site, inputs.values()))
         if self._inputs:
             self._earlier[optimizer], self._inputs = self._inputs, {}
 
 
-def _some(row: int | None) -> list[int]:
-    return [] if row is None else [row]
+def _settings(group: dict[str, Any]) -> Iterator[tuple[str, float | Tensor]]:
+    for key, setting in group.items():
+        if key not in _NOT_SETTINGS:
+            is_list = isinstance(setting, (tuple, list))
+            for at, item in enumerate(setting if is_list else [setting]):
+                if isinstance(item, (int, float, Tensor)):
+                    yield f"{key}[{at}]" if is_list else key, item
