@@ -97,3 +97,19 @@ def test_a_projects_signatures_apply(cli, tmp_path):
     (tmp_path / "job.log").write_text("self-test: CUDA error: misaligned address\nsweep 1\nlattice froze in relax\n")
     fault = json.loads(cli("explain", "job.log", "--json", "-").stdout)["fault"]
     assert (fault["cause"], fault["summary"], fault["kernel"]) == ("wrong-result", "the lattice froze", "relax")
+
+
+def test_two_traces_give_the_step_and_the_reason(unpacked):
+    folder = unpacked("traces")
+    verdict = firstfault.compare(folder / "good", folder / "bad")
+    assert (verdict.divergence.reason, verdict.fault.step, verdict.fault.source.line) == ("scalar", 2, 11)
+    assert verdict.fault.source.text == "optimizer.step()"
+
+
+def test_the_fingerprint_is_still_that_of_version_1(unpacked):
+    pytest.importorskip("torch")
+    folder = unpacked("traces")
+    again = firstfault.run([sys.executable, folder / "train.py", "2"], trace=True, out=folder / "again")
+    verdict = firstfault.compare(folder / "good", again)
+    assert verdict.outcome == "clean"
+    assert verdict.divergence.identical == verdict.divergence.compared

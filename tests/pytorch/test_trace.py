@@ -1,6 +1,8 @@
 """`run --trace` and `compare`: each planted difference is placed and explained, and each innocent one is clean."""
 
 import json
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,8 +49,21 @@ def test_a_difference_is_placed_and_explained(server, name, reason, step, phase,
 
 @pytest.mark.parametrize(
     "name",
-    """attention_twin mixed_precision wider pieces_twin resumed compiled_twin checkpointed workers validates
-    loaded_over_other_seed filled_piecewise scaled closure""".split(),
+    [
+        "attention_twin",
+        "mixed_precision",
+        "wider",
+        "pieces_twin",
+        "resumed",
+        "compiled_twin",
+        "checkpointed",
+        "workers",
+        "validates",
+        "loaded_over_other_seed",
+        "filled_piecewise",
+        "scaled",
+        "closure",
+    ],
 )
 def test_an_innocent_difference_is_clean(server, name):
     verdict = compared(server, name)
@@ -138,3 +153,12 @@ def test_a_run_with_no_trace_is_refused(server, rounded):
     plain = server.run("pairs.phases").verdict.run_folder
     with pytest.raises(InputError, match="no trace"):
         firstfault.compare(rounded[0], plain)
+
+
+def test_diagnose_names_the_unseeded_line_of_a_program_that_differs_from_itself(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    Path("noisy.py").write_text("import torch\n\ntorch.seed()\nprint(torch.randn(50).sum().item())\n")
+    command = [sys.executable, "noisy.py"]
+    verdict = firstfault.diagnose(command, reference=shlex.join(command), trials=1, out=tmp_path / "work")
+    assert (verdict.fault.cause, verdict.divergence.reason, verdict.fault.source.line) == ("wrong-result", "seed", 4)

@@ -116,7 +116,7 @@ def _report(saved: "SavedRun", reports: Reports, *, keep: bool) -> int:
         status = status or int(verdict.outcome is Outcome.FAULT)
         if saved.ends_mid_line or ("SIGINT" in saved.signals and os.isatty(2)):  # where ^C was echoed
             _say("")
-        deliver(verdict, sys.stderr, reports, brief_when_clean=True)
+        deliver(verdict, sys.stderr, reports, brief_when_clean=keep or not saved.settings.trace)
     except KeyboardInterrupt:
         _say(f"interrupted; the evidence is in {saved.path}, for `firstfault explain`")
     except InputError as error:

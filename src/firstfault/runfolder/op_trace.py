@@ -107,6 +107,7 @@ class Trace:
 
     def release(self) -> None:
         """Give back the memory that reading has taken. The arrays stay valid, as they map their files."""
+        array: object
         for array in (self.rows, self.edges, self.summaries):
             while isinstance(array, np.ndarray):
                 array = array.base
@@ -116,6 +117,10 @@ class Trace:
 
 def trace_folders(run_folder: Path) -> list[Path]:
     return sorted(path for path in (run_folder / FOLDER).glob("[0-9]*-*") if path.is_dir())
+
+
+def count_values(run_folder: Path) -> int:
+    return sum(path.stat().st_size // SUMMARY.itemsize for path in (run_folder / FOLDER).glob("*/summaries.bin"))
 
 
 def unseeded_lines(run_folder: Path) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstfault.comparison.traces.graph import Graph, Indices, Mask, distance
+from firstfault.comparison.traces.graph import Graph, Indices, distance
 from firstfault.runfolder.op_trace import RowKind, Site
 
 _SAME_OPERATOR = {"iadd": "add", "radd": "add", "isub": "sub", "imul": "mul", "rmul": "mul", "idiv": "div"}
@@ -91,7 +91,8 @@ class Alignment:
         self.a, self.b = self.sides = Side(first, roles), Side(second, roles)
         self.offset = self._resumed_at()  # B's step 0 is this step of A's
         self.b.steps += self.offset
-        self.steps = np.intersect1d(*(side.steps[~side.graph.is_a(RowKind.UPDATE)] for side in self.sides))
+        steps_a, steps_b = (side.steps[~side.graph.is_a(RowKind.UPDATE)] for side in self.sides)
+        self.steps = np.intersect1d(steps_a, steps_b)
         losses_a, losses_b = (side.count_by_step(side.graph.is_a(RowKind.LOSS)) for side in self.sides)
         # In these steps a batch is cut into pieces differently, so only the totals can be compared.
         self.split = [step for step in losses_a if step in losses_b and (all_split or losses_a[step] != losses_b[step])]
@@ -137,15 +138,15 @@ class Alignment:
             side.passes[np.isin(side.steps, self.split)] = 0
 
     def _pair_values(self, all_split: bool) -> None:
-        def whole(side: Side) -> Mask:
+        def whole(side: Side) -> Any:
             return ~np.isin(side.steps, self.split)
 
-        def ordinary(side: Side) -> Mask:
+        def ordinary(side: Side) -> Any:
             graph = side.graph
             comparable = whole(side) | ((graph.elements > 1) & (not all_split))
             return graph.has_value & comparable & ~graph.is_a(*_WEIGHTS, *_NAMED, RowKind.GRADIENT)
 
-        def source(side: Side) -> Mask:
+        def source(side: Side) -> Any:
             return ordinary(side) & whole(side) & (side.graph.first_parent < 0)
 
         def named(side: Side) -> list[NDArray[Any]]:
@@ -163,7 +164,7 @@ class Alignment:
             of = side.graph.first_parent
             return [of if side is self.a else side.partners[of]]
 
-        def gradient(side: Side) -> Mask:
+        def gradient(side: Side) -> Any:
             graph = side.graph
             comparable = whole(side) | graph.by_site(lambda site: site.name is not None, np.bool_)
             return graph.is_a(RowKind.GRADIENT) & comparable & (side.partners[graph.first_parent] >= 0)
@@ -180,7 +181,7 @@ class Alignment:
         self._pair(gradient, subject)
 
     def _pair(
-        self, choose: Callable[[Side], Mask], parts: Callable[[Side], list[NDArray[Any]]], unequal: str = "none"
+        self, choose: Callable[[Side], Any], parts: Callable[[Side], list[NDArray[Any]]], unequal: str = "none"
     ) -> None:
         rows_a, rows_b = (np.flatnonzero(choose(side) & (side.partners < 0)) for side in self.sides)
         if len(rows_a) and len(rows_b):
@@ -209,7 +210,7 @@ class Alignment:
         rows_a, rows_b = a.graph.first_parent[b.partners[marks]], b.graph.first_parent[marks]
         free = (a.partners[rows_a] < 0) & (b.partners[rows_b] < 0)
         rows_a, rows_b = rows_a[free], rows_b[free]
-        once = np.intersect1d(*(np.unique(rows, return_index=True)[1] for rows in (rows_a, rows_b)))
+        once = np.intersect1d(np.unique(rows_a, return_index=True)[1], np.unique(rows_b, return_index=True)[1])
         self._join(rows_a[once], rows_b[once])
 
     def _join(self, rows_a: Indices, rows_b: Indices) -> None:

@@ -35,7 +35,8 @@ def _names(text: str) -> frozenset[str]:
 _CANCELLING = _names("add sub rsub mean sum nansum cumsum diff addcmul addcdiv lerp mse_loss l1_loss var std")
 # The absolute error of the operand is the relative error of the result.
 _EXPONENTIAL = _names("""
-    softmax log_softmax exp sigmoid logsumexp cross_entropy scaled_dot_product_attention binary_cross_entropy_with_logits""")
+    softmax log_softmax exp sigmoid logsumexp cross_entropy scaled_dot_product_attention
+    binary_cross_entropy_with_logits""")
 # The operand's whole difference may lie in the part that these pick.
 _SELECTING = _names("embedding embedding_bag getitem index_select gather take narrow select split chunk unbind")
 # The least difference can tip these, or their gradients, over an edge.
@@ -94,7 +95,7 @@ class Distances:
         return np.where(self.differs, np.where(self.unlike, np.float32(1), relative), np.float32(0))
 
     def _from_a(self, values: Floats) -> Floats:
-        moved = np.zeros(self.alignment.b.graph.size, values.dtype)
+        moved: Floats = np.zeros(self.alignment.b.graph.size, values.dtype)
         moved[self.alignment.rows_b] = values[self.alignment.rows_a]
         return moved
 
@@ -116,18 +117,18 @@ class Distances:
         """The largest distance among each value's inputs."""
         a, b = self.inherited
         direct = self.alignment.b.graph.most_of_parents(self.apart)
-        return np.maximum(np.maximum(self._from_a(a.error), b.error), direct)
+        return np.asarray(np.maximum(np.maximum(self._from_a(a.error), b.error), direct))
 
     @cached_property
     def roundoff(self) -> Floats:
         a, b = self.inherited
-        return np.maximum(self._from_a(a.roundoff), b.roundoff)
+        return np.asarray(np.maximum(self._from_a(a.roundoff), b.roundoff))
 
     def _named(self, operators: frozenset[str]) -> Mask:
         a, b = (
             side.graph.by_site(lambda site: operator_of(site) in operators, np.bool_) for side in self.alignment.sides
         )
-        return self._from_a(a) | b
+        return np.asarray(self._from_a(a) | b)
 
     @cached_property
     def _operand_sizes(self) -> Floats:

@@ -43,7 +43,7 @@ class Graph:
         self.has_value = self.summaries >= 0
 
     def is_a(self, *kinds: RowKind) -> Mask:
-        return np.array([kind in kinds for kind in RowKind])[self._kinds]
+        return np.array([kind in kinds for kind in RowKind], np.bool_).take(self._kinds)
 
     def by_site(self, measure: Callable[[Site], Any], dtype: Any) -> NDArray[Any]:
         return np.array([measure(site) for site in self.trace.sites], dtype)[self.sites]
@@ -63,10 +63,10 @@ class Graph:
         return values
 
     def site(self, row: int) -> Site:
-        return self.trace.sites[self.sites[row]]
+        return self.trace.sites[int(self.sites[row])]
 
     def form(self, row: int) -> Form:
-        return self.trace.forms[self.forms[row]]
+        return self.trace.forms[int(self.forms[row])]
 
     def arguments(self, row: int) -> str:
         index = self.trace.rows["arguments"][row]

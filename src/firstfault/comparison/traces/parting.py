@@ -38,7 +38,8 @@ class Stretch:
 
     @classmethod
     def before(cls, side: Side, row: int) -> "Stretch":
-        graph, seen, pending, unpaired, inputs = side.graph, {row}, [row], [], []
+        graph, seen, pending, inputs = side.graph, {row}, [row], []
+        unpaired: list[int] = []
         while pending and len(unpaired) < _LONGEST_STRETCH:
             for parent in graph.parents(pending.pop()):
                 if parent not in seen:

@@ -43,7 +43,7 @@ def split_step(parting: Parting) -> Why:
         (_, _, one), (row, _, other) = in_a[role], in_b[role]
         if abs(one - other) > limit * max(one, other):
             apart = percent(abs(one - other) / max(one, other))
-            text = f"over all the pieces, the output of {graph.site(row).module} is the first to differ, by {apart} in norm"
+            text = f"over all the pieces, {graph.site(row).module}'s output differs first, by {apart} in norm"
             advice = (
                 "Check that both runs get the same samples, and whether that module mixes them, as batch norm does."
             )

@@ -198,7 +198,7 @@ def _other_operands(parting: Parting) -> Why | None:
         )
         for name, graph, stretch in (("A takes", a, in_a), ("B takes", b, in_b))
     ]
-    summary = f"{site.operator}{within(site)} is given other operands in B, so {subject(parting)} differs{parting.by}{parting.when}"
+    summary = f"{site.operator}{within(site)} is given other operands in B{parting.when}"
     advice = Step("Check which tensors each run passes here.")
     return Why(Reason.OPERATOR, summary, maker, [*notes, parting.values()], [advice], _phase(parting))
 
@@ -228,15 +228,16 @@ def _amplified(parting: Parting, search: Search) -> Why:
         return why
     site, errors = b.site(maker), parting.distances.inherited[1].errors
     operand = max(b.parents(parting.row), key=errors.__getitem__, default=parting.row)
-    summary = f"{site.operator}{within(site)} amplifies a rounding error of {percent(max(errors[operand], parting.distances.roundoff[parting.row] / 2))}{parting.when}"
+    error = errors[operand] or parting.distances.roundoff[parting.row] / 2
+    summary = f"{site.operator}{within(site)} amplifies a rounding error of {percent(error)}{parting.when}"
     why = Why(
         Reason.PRECISION, f"{summary}: its result differs{parting.by}", maker, [parting.values()], [], _phase(parting)
     )
-    why.certainty, made = Certainty.INFERRED, b.site(operand)
+    why.certainty = Certainty.INFERRED
     if (partner := parting.alignment.b.partners[operand]) >= 0:
         types, peak = (a.form(partner).dtype, b.form(operand).dtype), b.field("peak", operand)
         kinds = f"is {types[0]} in A and {types[1]} in B" if types[0] != types[1] else f"is {types[0]}"
-        text = f"the result of {made.operator or 'a value'} at {brief(made.library or made.line)} {kinds}, with values up to {peak:.4g}"
+        text = f"{_operand(b, operand)} {kinds}, with values up to {peak:.4g}"
         why.evidence.append(Note(text, "operand"))
     if origin.row not in (operand, parting.row):
         why.evidence.append(Note(f"in {subject(origin)}, at {brief(b.site(_maker(origin)).line)}", "began"))

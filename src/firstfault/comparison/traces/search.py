@@ -84,7 +84,7 @@ class Search:
     def _follow_suspects(self, found: Found) -> None:
         """Follow each jump forward, through values that differ by clearly more than their other inputs explain.
 
-        A jump fades where the runs agree again, as after two spellings of a mask, or two values that were paired wrongly.
+        A jump fades where the runs agree again, as after two spellings of a mask, or a wrong pairing.
         """
         distances, graph, paired = self._distances, self._graph, self._side.partners
         errors, is_suspect = distances.inherited[1].errors, distances.tested > distances.allowed

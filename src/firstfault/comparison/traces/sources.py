@@ -62,7 +62,9 @@ def weight(parting: Parting) -> Why:
     when = parting.when if parting.step else " from the start"
     why = Why(Reason.WEIGHT, f"the weight {name} differs{parting.by}{when}", parting.row, [parting.values()])
     weights = graph.is_a(RowKind.WEIGHT) & (graph.steps == parting.step) & (parting.alignment.b.partners >= 0)
-    names = [graph.site(row).name or "" for row in np.flatnonzero(weights & (distances.tested > distances.allowed))]
+    names = [
+        graph.site(int(row)).name or "" for row in np.flatnonzero(weights & (distances.tested > distances.allowed))
+    ]
     others = [other for other in names if other != name]
     told = f"so {'does' if len(others) == 1 else 'do'} {first_few(others, 4)}" if others else "no other weight differs"
     why.evidence.append(Note(f"{told}, of {counted(int(weights.sum()), 'weight')} compared", "others"))

@@ -14,7 +14,7 @@ _COMPILE_OFF = "tracing turned torch.compile off, so a fault that exists only in
 def read(records: Sequence[Record], run: SavedRun) -> Findings:
     findings = Findings(not_checked=sorted({what for record in records for what in record.unwatched}))
     failures = {what: error for record in records for what, error in record.failures.items()}
-    asked = run.settings.numerics or run.settings.against
+    asked = run.settings.numerics or run.settings.against or run.settings.trace
     (findings.gaps if asked else findings.not_checked).extend(
         f"{what} went unwatched ({error})" for what, error in failures.items()
     )

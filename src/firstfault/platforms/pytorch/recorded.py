@@ -1,12 +1,29 @@
 """What the PyTorch processes of a run recorded, as findings."""
 
 from firstfault.model.event import Findings
+from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.inside.base.contract import FOLDER
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
 
 
 def read(run: SavedRun) -> Findings:
+    findings = _read_records(run)
+    if run.settings.trace:
+        findings.extend(_traced(run))
+    return findings
+
+
+def _traced(run: SavedRun) -> Findings:
+    from firstfault.runfolder.op_trace import count_values
+
+    if values := count_values(run.path):
+        return Findings(checked=[counted(values, "traced value")])
+    gap = "--trace recorded nothing: no process was seen to use PyTorch's tensors or a GPU in the traced steps"
+    return Findings(gaps=[] if Tree(run.path).device_users else [gap])
+
+
+def _read_records(run: SavedRun) -> Findings:
     if not (run.path / FOLDER).is_dir():
         gaps = ["--against cpu checked nothing: no process was seen to import torch"] if run.settings.against else []
         if run.settings.numerics and not Tree(run.path).device_users:

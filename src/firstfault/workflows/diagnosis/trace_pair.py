@@ -47,7 +47,7 @@ class TracedPair:
 
     @property
     def explains(self) -> bool:
-        """Whether the cause is found. Another result from equal inputs may yet be an overrun, which guards would show."""
+        """Whether the cause is found. Another result from equal inputs may yet be an overrun, for guards to show."""
         found = self.verdict.divergence if self.verdict and self.verdict.fault else None
         return found is not None and (
             found.reason is not Reason.RESULT or (found.distance or 0) <= (found.allowed or 0)

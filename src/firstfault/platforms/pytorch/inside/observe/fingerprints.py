@@ -26,8 +26,11 @@ _WORDS = SUMMARY.size // 8
 _MOST_AXES = 8
 _LAYOUT = struct.Struct(f"Q4I{2 * _MOST_AXES}Q")
 _SECONDS_TO_WAIT_FOR_A_SLOT = 600.0
-_TYPE_NAMES = ("float32", "bfloat16", "float16", "float64", "uint8 bool", "int8", "int16 uint16", "int32 uint32", "int64 uint64")  # fmt: skip
-_TYPES = {getattr(torch, name, None): code for code, names in enumerate(_TYPE_NAMES) for name in names.split()}
+# In the order of the kernel's codes.
+_TYPE_NAMES = "float32 bfloat16 float16 float64 uint8,bool int8 int16,uint16 int32,uint32 int64,uint64"
+_TYPES = {
+    getattr(torch, name, None): code for code, names in enumerate(_TYPE_NAMES.split()) for name in names.split(",")
+}
 _IS_NVIDIA = torch.version.cuda is not None
 
 
@@ -120,7 +123,7 @@ class Fingerprints:
         return self.submitted - 1
 
     def collect(self, seconds: float = 0.0) -> bytes:
-        """Return the summaries that have arrived since the last call, in order, waiting at most so long for the rest."""
+        """Return the summaries that have arrived since the last call, in order. It waits at most `seconds` for more."""
         self._wait_until(self.submitted, seconds)
         ready, self._ready = self._ready, []
         return b"".join(ready)

@@ -95,7 +95,7 @@ class Rows:
 def _line(spot: Spot | None) -> dict[str, Any] | None:
     """The text is kept, since the script is often edited between the two runs."""
     line = as_line(spot)
-    return line and {**vars(line), "text": linecache.getline(line.file, line.line).strip()[:300] or None}
+    return {**vars(line), "text": linecache.getline(line.file, line.line).strip()[:300] or None} if line else None
 
 
 def _hidden_precision(operator: str) -> str | None:

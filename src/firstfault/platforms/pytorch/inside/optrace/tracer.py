@@ -16,6 +16,7 @@ from .randomness import generator_row
 from .rows import Place, Rows
 from .values import Value
 
+_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _SHOWN = (int, float, bool, str, torch.dtype)
 _MOST_EDGES = 1024  # for one call; with more, its inputs are joined in one row
 _LONGEST_LIST = 8
@@ -98,7 +99,7 @@ class Tracer(Watcher):
         return found
 
     def _hook(self, tensor: Tensor, value: Value, row: int) -> None:
-        """Done when a value is used and not when it is made, since an autograd.Function's result has no node till then."""
+        """Done when a value is used, since an autograd.Function's result has no node when it is made."""
         if (node := tensor.grad_fn) is not None:
             value.hooked = True
             node.register_prehook(partial(self._observer.tell, self._got_gradient, row, tensor.output_nr))
@@ -136,7 +137,7 @@ class Tracer(Watcher):
         base = self._values.of(tensors[0]) if tensors else None
         for at, tensor in enumerate(outputs):
             in_place = at >= len(outputs) - len(written)
-            is_view = base is not None and not in_place and torch._C._is_alias_of(tensor, tensors[0])
+            is_view = base is not None and not in_place and _is_alias_of(tensor, tensors[0])
             value = self._values.of(tensor, base.memory if base and is_view else None)
             partly_filled = value.unwritten and function.name == "setitem"
             if partly_filled or (base and is_view and base.unwritten) or (non_blocking and tensor.is_cpu):
@@ -157,7 +158,7 @@ class Tracer(Watcher):
         if result is source or not isinstance(result, Tensor):
             return
         rows, before = self._rows, self._values.of(source)
-        value = self._values.of(result, before.memory if torch._C._is_alias_of(result, source) else None)
+        value = self._values.of(result, before.memory if _is_alias_of(result, source) else None)
         if before.unwritten or not (
             before.row is not None or before.name or before.gradient_of or source.requires_grad
         ):

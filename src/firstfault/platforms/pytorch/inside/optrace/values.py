@@ -22,7 +22,7 @@ class Memory:
         self.changes += 1
         if row is not None:
             self.writers = self.writers or deque(maxlen=_WRITES_KEPT)
-            self.writers.append(row)  # type: ignore[union-attr]
+            self.writers.append(row)
 
 
 class Value:
