@@ -1,5 +1,6 @@
 """The kernel that summarises a tensor. FIRSTFAULT_TEST_DEVICE=cuda tests the GPU's, against the host's."""
 
+import contextlib
 import math
 import os
 
@@ -22,9 +23,10 @@ def summarise():
         patch.setenv("FIRSTFAULT_FINGERPRINT_LIBRARY", str(library("libfirstfault_fingerprint.so")))
         queue = Fingerprints()
 
-    def summarise(*tensors):
-        for tensor in tensors:
-            queue.submit(tensor)
+    def summarise(*tensors, together=False):
+        with queue.together() if together else contextlib.nullcontext():
+            for tensor in tensors:
+                queue.submit(tensor)
         return unpack(queue.collect(60))
 
     return summarise
@@ -84,6 +86,15 @@ def test_masks_and_nan_are_counted_and_kept_out_of_the_sums(summarise):
     )
     assert (masked.left_out, masked.squares, masked.peak) == (2, 25, math.inf)
     assert math.isnan(poisoned.peak)
+
+
+def test_tensors_that_are_read_together_get_the_same_summaries(summarise):
+    sizes = [1, 17, 40_000, 3_000_001, *range(100, 300)]
+    tensors = [(noise(size + 1) * 9).to(TYPES[at % len(TYPES)])[at % 2 :] for at, size in enumerate(sizes)]
+    tensors.insert(5, noise(30, 20).T)
+    for alone, batched in zip(summarise(*tensors), summarise(*tensors, together=True), strict=True):
+        assert (alone.hash, alone.peak, alone.elements) == (batched.hash, batched.peak, batched.elements)
+        assert alone.squares == pytest.approx(batched.squares, rel=1e-5)
 
 
 def test_freed_memory_is_not_read(summarise):

@@ -96,6 +96,9 @@ class Alignment:
         losses_a, losses_b = (side.count_by_step(side.graph.is_a(RowKind.LOSS)) for side in self.sides)
         # In these steps a batch is cut into pieces differently, so only the totals can be compared.
         self.split = [step for step in losses_a if step in losses_b and (all_split or losses_a[step] != losses_b[step])]
+        last = int(self.steps[-1]) if len(self.steps) else 0
+        if last not in losses_b and last - 1 in self.split:  # what follows the last step still sees its pieces
+            self.split.append(last)
         self._pair_passes()
         self._pair_values(all_split)
         self.rows_b = np.flatnonzero(self.b.partners >= 0).astype(np.int32)

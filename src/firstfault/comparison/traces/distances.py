@@ -183,10 +183,17 @@ class Distances:
         near_an_edge |= backward & graph.most_of_parents(self._named(_KINKED))
         allowed[near_an_edge & (incoming > 0)] = np.inf
         sources = graph.is_a(RowKind.INPUT, RowKind.WEIGHT, RowKind.SETTING, RowKind.STATE) & (incoming == 0)
+        sources &= ~self._changed_unseen
         least = _LEAST_AT_A_SOURCE * self.least / LEAST
         allowed[sources] = np.maximum(_ROUNDINGS_AT_A_SOURCE * self.roundoff[sources], least)
         self._allow_for_reads(allowed)
         return allowed
+
+    @cached_property
+    def _changed_unseen(self) -> Mask:
+        """Weights that were written where the trace does not reach, as by a compiled optimizer."""
+        graph = self.alignment.b.graph
+        return np.asarray(graph.is_a(RowKind.WEIGHT) & (graph.first_parent >= 0) & graph.has_value[graph.first_parent])
 
     def _allow_for_reads(self, allowed: Floats) -> None:
         """Python may have computed a new value from one that it read, earlier in this step or in the one before."""
@@ -209,7 +216,8 @@ class Distances:
     def _allow_for_updates(self, allowed: Floats) -> None:
         """Adam scales every gradient to the same size, even one that is noise. So much of a step may be noise too."""
         graph = self.alignment.b.graph
-        rows = np.flatnonzero(graph.is_a(RowKind.UPDATE) & self.differs & (self.incoming > 0))
+        stepped = graph.is_a(RowKind.UPDATE) & (self.incoming > 0)
+        rows = np.flatnonzero(self.differs & (stepped | self._changed_unseen))
         rows = rows[graph.has_value[graph.first_parent[rows]]]
         moved, norms = distance(graph, rows, graph, graph.first_parent[rows])
         share = 0.5 + 4 / np.sqrt(graph.elements[rows]) + 4 * np.sqrt(self.incoming[rows])

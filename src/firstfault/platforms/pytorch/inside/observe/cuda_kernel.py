@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+BATCH = 160  # tensors in one launch, whose arguments may take 4 KiB
+IN_A_BATCH = struct.Struct("2QI2H")  # the data, the number of elements, the slot, the type and its width
 _THREADS, _CHUNK, _BLOCKS_PER_PROCESSOR = 256, 16, 4
 _ELEMENTS_PER_BLOCK = 2 * _THREADS * _CHUNK
 _PORTABLE_AND_MAPPED = 3
@@ -16,7 +18,7 @@ _ARGUMENTS = struct.Struct("3Q152s")  # the data, the ring, the slot and the lay
 _C: Any = torch._C
 
 
-class KernelError(RuntimeError):
+class KernelError(Exception):
     """The kernel could not be compiled, loaded or launched."""
 
 
@@ -42,7 +44,7 @@ def _compiler() -> ctypes.CDLL:
 def _compile(capability: tuple[int, int], slots: int) -> bytes:
     nvrtc, program, size = _compiler(), c_void_p(), c_size_t()
     source = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("fingerprint.h", "fingerprint.cu"))
-    options = (c_char_p * 2)(b"-arch=sm_%d%d" % capability, b"-DSLOTS=%d" % slots)
+    options = (c_char_p * 3)(b"-arch=sm_%d%d" % capability, b"-DSLOTS=%d" % slots, b"-DBATCH=%d" % BATCH)
     nvrtc.nvrtcCreateProgram(byref(program), source, b"fingerprint.cu", 0, None, None)
     failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
     part = "ProgramLog" if failed else "CUBIN"
@@ -60,14 +62,13 @@ class Kernel:
 
     def __init__(self, device: int, ring: int, ring_bytes: int, slots: int, *, pin: bool) -> None:
         self._device = device
-        self._context, self._function, self._stream = c_void_p(), c_void_p(), c_void_p()
-        self._most_blocks = torch.cuda.get_device_properties(device).multi_processor_count * _BLOCKS_PER_PROCESSOR
-        self._arguments = ctypes.create_string_buffer(_ARGUMENTS.size)
+        self._context, self._single, self._batched, self._stream = c_void_p(), c_void_p(), c_void_p(), c_void_p()
+        self._processors = torch.cuda.get_device_properties(device).multi_processor_count
+        self._arguments = ctypes.create_string_buffer(8 + BATCH * IN_A_BATCH.size)
         self._pointers = (c_void_p * 4)(*(ctypes.addressof(self._arguments) + 8 * at for at in range(4)))
-        self._launch = _driver().cuLaunchKernel
-        self._ring = self._own_work_load(
-            _compile(torch.cuda.get_device_capability(device), slots), ring, ring_bytes, pin
-        )
+        self._launch_kernel = _driver().cuLaunchKernel
+        image = _compile(torch.cuda.get_device_capability(device), slots)
+        self._ring = self._own_work_load(image, ring, ring_bytes, pin)
 
     def _own_work_load(self, image: bytes, ring: int, ring_bytes: int, pin: bool) -> int:
         driver, handle, module, mapped = _driver(), c_int(), c_void_p(), c_void_p()
@@ -76,7 +77,8 @@ class Kernel:
         _check(driver.cuCtxPushCurrent_v2(self._context))
         try:
             _check(driver.cuModuleLoadData(byref(module), image))
-            _check(driver.cuModuleGetFunction(byref(self._function), module, b"firstfault_fingerprint"))
+            _check(driver.cuModuleGetFunction(byref(self._single), module, b"firstfault_fingerprint"))
+            _check(driver.cuModuleGetFunction(byref(self._batched), module, b"firstfault_fingerprint_batch"))
             if pin:
                 _check(driver.cuMemHostRegister_v2(c_void_p(ring), c_size_t(ring_bytes), c_uint(_PORTABLE_AND_MAPPED)))
             _check(driver.cuMemHostGetDevicePointer_v2(byref(mapped), c_void_p(ring), 0))
@@ -84,15 +86,24 @@ class Kernel:
             driver.cuCtxPopCurrent_v2(byref(c_void_p()))
         return mapped.value or 0
 
-    def own_work_launch(self, data: int, layout: bytes, count: int, slot: int) -> None:
-        """Queue the kernel on the device's current stream."""
+    def launch(self, data: int, layout: bytes, count: int, slot: int) -> None:
+        """Queue one tensor's summary on the device's current stream."""
         _ARGUMENTS.pack_into(self._arguments, 0, data, self._ring, slot, layout)
+        self._own_work_launch(
+            self._single, min(count // _ELEMENTS_PER_BLOCK + 1, self._processors * _BLOCKS_PER_PROCESSOR), 1
+        )
+
+    def launch_batch(self, tensors: list[bytes]) -> None:
+        """Queue the summaries of at most BATCH contiguous tensors, each packed as IN_A_BATCH."""
+        self._arguments.raw = struct.pack("Q", self._ring) + b"".join(tensors)
+        self._own_work_launch(self._batched, 2 * self._processors, len(tensors))
+
+    def _own_work_launch(self, function: c_void_p, columns: int, rows: int) -> None:
         self._stream.value = _C._cuda_getCurrentRawStream(self._device)
-        blocks = min(count // _ELEMENTS_PER_BLOCK + 1, self._most_blocks)
-        call = (self._function, blocks, 1, 1, _THREADS, 1, 1, 0, self._stream, self._pointers, None)
+        call = (function, columns, rows, 1, _THREADS, 1, 1, 0, self._stream, self._pointers, None)
         # It is refused in a thread that has not used CUDA yet, which has no current context.
-        if _C._cuda_getDevice() != self._device or self._launch(*call):
+        if _C._cuda_getDevice() != self._device or self._launch_kernel(*call):
             _check(_driver().cuCtxPushCurrent_v2(self._context))
-            result = self._launch(*call)
+            result = self._launch_kernel(*call)
             _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
             _check(result)

@@ -1,16 +1,16 @@
-/* The GPU's pass over a tensor. It is compiled at run time, after fingerprint.h, with SLOTS defined.
+/* The GPU's pass over a tensor. It is compiled at run time, after fingerprint.h, with SLOTS and BATCH defined.
  * The last block to finish writes the summary straight into host memory, so the host neither copies nor waits. */
 
 /* Where the blocks of one launch meet. The last one leaves it zeroed. `count` counts the blocks that have come. */
 __device__ struct summary meeting[SLOTS];
 
 /* Blocks have PERIOD threads, so that all of a thread's chunks share a rotation. */
-extern "C" __global__ void __launch_bounds__(PERIOD, 4)
-    firstfault_fingerprint(const char *data, volatile struct summary *ring, u64 slot, const struct layout layout) {
+INLINE void summarise(const char *data, const struct layout &layout, u32 blocks,
+                      volatile struct summary *ring, u64 slot) {
     struct sums sums = {};
     struct exact exact = {};
     u32 thread = threadIdx.x;
-    for (u64 chunk = blockIdx.x * PERIOD + thread; chunk * LANES < layout.count; chunk += gridDim.x * PERIOD)
+    for (u64 chunk = blockIdx.x * PERIOD + thread; chunk * LANES < layout.count; chunk += blocks * PERIOD)
         add_chunk(&layout, data, chunk, &sums, &exact);
 
     enum { FLOATS = LANES + 2, WARPS = PERIOD / 32 };
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(PERIOD, 4)
         exact.peak = max(exact.peak, exacts[warp].peak);
         exact.left_out += exacts[warp].left_out;
     }
-    if (gridDim.x > 1) {
+    if (blocks > 1) {
         struct summary *shared = &meeting[slot];
         float *mine = (float *)((char *)shared + sizeof shared->hash) + thread;
         if (thread < FLOATS) atomicAdd(mine, total);
@@ -54,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(PERIOD, 4)
         __threadfence();
         __syncwarp();
         u64 earlier = thread == 0 ? atomicAdd(&shared->count, 1ull) : 0;
-        if (__shfl_sync(~0u, earlier, 0) + 1 < gridDim.x) return;
+        if (__shfl_sync(~0u, earlier, 0) + 1 < blocks) return;
         __threadfence();
         if (thread < FLOATS) total = atomicExch(mine, 0.0f);
         if (thread == 0) {
@@ -70,4 +70,27 @@ extern "C" __global__ void __launch_bounds__(PERIOD, 4)
     __threadfence_system();
     __syncwarp();
     if (thread == 0) out->count = layout.count;
+}
+
+extern "C" __global__ void __launch_bounds__(PERIOD, 4)
+    firstfault_fingerprint(const char *data, volatile struct summary *ring, u64 slot, const struct layout layout) {
+    summarise(data, layout, gridDim.x, ring, slot);
+}
+
+/* Contiguous tensors, such as an optimizer's, with a row of the grid for each. */
+struct batch {
+    struct {
+        const char *data;
+        u64 count;
+        u32 slot;
+        u16 type, width;
+    } tensors[BATCH];
+};
+
+extern "C" __global__ void __launch_bounds__(PERIOD, 4)
+    firstfault_fingerprint_batch(volatile struct summary *ring, const struct batch batch) {
+    const auto tensor = batch.tensors[blockIdx.y];
+    u32 blocks = (u32)min((u64)gridDim.x, tensor.count / (4 * PERIOD * LANES) + 1);
+    const struct layout layout = {tensor.count, tensor.type, tensor.width, 1, 0, {tensor.count}, {tensor.width}};
+    if (blockIdx.x < blocks) summarise(tensor.data, layout, blocks, ring, tensor.slot);
 }

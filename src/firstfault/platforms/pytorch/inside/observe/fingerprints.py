@@ -4,11 +4,13 @@ A summary holds an exact hash that depends on position, a sketch from which dist
 sum of squares, and the largest magnitude, which is NaN if any element is. `fingerprint.h` defines them.
 """
 
+import contextlib
 import ctypes
 import mmap
 import os
 import struct
 import time
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from torch import Tensor
 from ..base.contract import FINGERPRINT_VARIABLE
 from ..base.forks import never_free
 from ..base.safe_hooks import unobserved
-from .cuda_kernel import Kernel
+from .cuda_kernel import BATCH, IN_A_BATCH, Kernel
 
 SUMMARY = struct.Struct("Q16f3fIQ")
 _SLOTS = 1 << 14
@@ -49,9 +51,16 @@ def unpack(summaries: bytes) -> list[Summary]:
     return [Summary(fields[0], fields[1:17], *fields[17:]) for fields in SUMMARY.iter_unpack(summaries)]
 
 
+class _Layout(NamedTuple):
+    packed: bytes  # as the kernel takes it
+    elements: int
+    span: int  # bytes
+    in_a_batch: tuple[int, int] | None  # its type and width, if it is contiguous
+
+
 @lru_cache(maxsize=4096)
-def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> tuple[bytes, int, int] | None:
-    """Return the kernel's description of a tensor, its number of elements, and how many bytes it spans."""
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _Layout | None:
+    """Describe a tensor to the kernel. Returns None if the kernel cannot read it as it is."""
     if dtype not in _TYPES:
         return None
     width, count, span = dtype.itemsize, 1, 1
@@ -68,11 +77,8 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
         return None
     sizes, steps = sizes or [1], steps or [width]
     padding = [0] * (_MOST_AXES - len(sizes))
-    return (
-        _LAYOUT.pack(count, _TYPES[dtype], width, len(sizes), 0, *sizes, *padding, *steps, *padding),
-        count,
-        span * width,
-    )
+    packed = _LAYOUT.pack(count, _TYPES[dtype], width, len(sizes), 0, *sizes, *padding, *steps, *padding)
+    return _Layout(packed, count, span * width, (_TYPES[dtype], width) if steps == [width] else None)
 
 
 class Fingerprints:
@@ -88,6 +94,8 @@ class Fingerprints:
         self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._ring))
         self._counts = memoryview(self._ring).cast("Q")[_WORDS - 1 :: _WORDS]
         self._kernels: dict[int, Kernel] = {}
+        self._gathering, self._batch_device = False, -1
+        self._batch: list[tuple[Tensor, bytes]] = []
         self._on_host = ctypes.CDLL(os.environ[FINGERPRINT_VARIABLE]).firstfault_fingerprint
         self._on_host.argtypes, self._on_host.restype = [ctypes.c_void_p] * 3, None
 
@@ -100,19 +108,41 @@ class Fingerprints:
         on_gpu = tensor.is_cuda and _IS_NVIDIA
         if known is None or not (on_gpu or tensor.is_cpu):
             return self._own_work_convert(tensor)
-        layout, count, span = known
+        layout, count, span, in_a_batch = known
         data = tensor.data_ptr()
         # A sharded model shrinks a storage while tensors still point into it.
         if not count or not data or tensor.untyped_storage().nbytes() < span:
             return None
         slot = self._next_slot()
-        if on_gpu:
-            device = tensor.get_device()
-            (self._kernels.get(device) or self._load(device)).own_work_launch(data, layout, count, slot)
-        else:
+        if not on_gpu:
             self._on_host(data, layout, self._address + slot * SUMMARY.size)
+        elif in_a_batch and self._gathering and tensor.get_device() == self._batch_device:
+            self._batch.append((tensor, IN_A_BATCH.pack(data, count, slot, *in_a_batch)))
+            if len(self._batch) == BATCH:
+                self._launch_batch()
+        else:
+            device = tensor.get_device()
+            (self._kernels.get(device) or self._load(device)).launch(data, layout, count, slot)
+            if device != self._batch_device:
+                self._launch_batch()
+                self._batch_device = device
         self.submitted += 1
         return self.submitted - 1
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Read the tensors that are submitted inside with few launches. Nothing may write to them meanwhile."""
+        self._gathering = True
+        try:
+            yield
+        finally:
+            self._gathering = False
+            self._launch_batch()
+
+    def _launch_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        if batch:
+            self._kernels[self._batch_device].launch_batch([packed for _, packed in batch])
 
     def submit_number(self, number: float) -> int:
         """Queue the summary of a Python number, as that of a float64 tensor."""
@@ -140,6 +170,7 @@ class Fingerprints:
         return self.submitted % _SLOTS
 
     def _wait_until(self, collected: int, seconds: float) -> None:
+        self._launch_batch()
         deadline = time.monotonic() + seconds
         self._drain()
         while self._collected < collected and time.monotonic() < deadline:

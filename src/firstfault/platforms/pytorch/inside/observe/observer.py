@@ -17,6 +17,7 @@ from ..base.forks import per_process
 from ..base.frames import hide_frame
 from ..base.journal import Journal
 from ..base.safe_hooks import _never_compile, note_failure
+from ..training.loop import Training
 from .functions import Function, Use, classify
 
 _C: Any = torch._C
@@ -47,13 +48,13 @@ class _ThreadState(threading.local):
 
 
 class Observer(TorchFunctionMode):
-    def __init__(self, journal: Journal, what: str) -> None:
+    def __init__(self, journal: Journal, training: Training, what: str) -> None:
         super().__init__()
         self.watcher = Watcher()
         self.on = True
         self.capture: Watcher | None = None  # takes the watcher's place while a CUDA graph is captured
         self.thread = _ThreadState()
-        self._journal, self._what = journal, what
+        self._journal, self._loop, self._what = journal, training.thread, what
         self._functions: dict[Any, Function] = {}
         per_process(self._begin)
 
@@ -66,7 +67,7 @@ class Observer(TorchFunctionMode):
             return func(*args, **kwargs)
         function = self._functions.get(func) or self.tell(self._classify, func)
         after = None
-        if function is not None and function.use is not _NONE and self.watching():
+        if function is not None and function.use is not _NONE and self.watching() and not self._in_a_step():
             after = self.tell((self.capture or self.watcher).before, function, args, kwargs)
         try:
             result = func(*args, **kwargs)
@@ -81,6 +82,10 @@ class Observer(TorchFunctionMode):
         if len(self._functions) > _MOST_FUNCTIONS:
             self._functions.clear()
         return self._functions.setdefault(func, classify(func))
+
+    def _in_a_step(self) -> bool:
+        """An optimizer's step is one operator, though the closure that it may call is not."""
+        return self._loop.stepping and self.thread.module is None and not self.capture and not torch.is_grad_enabled()
 
     def watching(self) -> bool:
         """Checkpointing runs forward code again inside backward, which is left out."""

@@ -1,5 +1,6 @@
 """Observe code that must run untouched as one operator: compiled functions, CUDA graphs and data loaders."""
 
+import contextlib
 import functools
 import sys
 import weakref
@@ -71,16 +72,14 @@ def _watch_compiler(observer: Observer) -> None:
         compiled = original(self, target)
         if not isinstance(compiled, FunctionType):
             return compiled  # a module, whose forward has come through here
-        # A module arrives as a bound method, or in the closure of a wrapper.
-        inner = getattr(target, "__wrapped__", target)
-        owners = [owner for owner in (inner, getattr(inner, "__self__", None)) if isinstance(owner, Module)]
 
         @functools.wraps(compiled)
         def call_compiled(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return compiled(*args, **kwargs)
             try:
-                return run_as_one(observer, COMPILED, (*owners[:1], *args, kwargs), compiled, *args, **kwargs)
+                reached = (observer.watching() and observer.tell(_reached_by, target)) or ()
+                return run_as_one(observer, COMPILED, (*reached, *args, kwargs), compiled, *args, **kwargs)
             except BaseException as error:
                 hide_frame(error)
                 raise
@@ -91,6 +90,20 @@ def _watch_compiler(observer: Observer) -> None:
         return call_compiled
 
     context.__call__ = compile_function
+
+
+def _reached_by(target: Any) -> list[Any]:
+    """Find the modules and tensors that a function has besides its arguments: its `self`, closure and globals."""
+    inner = getattr(target, "__wrapped__", target)  # a module arrives as a bound method, or inside a wrapper
+    if owners := [owner for owner in (inner, getattr(inner, "__self__", None)) if isinstance(owner, Module)]:
+        return owners[:1]
+    if not isinstance(inner, FunctionType):
+        return []
+    found = [inner.__globals__.get(name) for name in inner.__code__.co_names]
+    for cell in inner.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it is not yet assigned
+            found.append(cell.cell_contents)
+    return [item for item in found if isinstance(item, (Module, Tensor))]
 
 
 def _watch_loaders(observer: Observer) -> None:

@@ -42,7 +42,11 @@ class Steps(Listener):
 
     def _tell(self, method: Any, *subject: object) -> None:
         if self._observer.on and self._observer.capture is None:
-            self._observer.tell(method, *subject)
+            self._observer.tell(self._together, method, *subject)
+
+    def _together(self, method: Any, *subject: object) -> None:
+        with self._rows.writer.fingerprints.together():
+            method(*subject)
 
     def _record_loss(self, loss: Tensor) -> None:
         rows = self._rows
@@ -73,6 +77,8 @@ class Steps(Listener):
                 continue
             inputs, before = self._inputs.setdefault(id(parameter), {_WEIGHT: weight}), earlier.get(id(parameter), {})
             for key, state in optimizer.state.get(parameter, {}).items():
+                if key == "step" and len(self._inputs) > 1:
+                    continue  # the first parameter's count stands for all
                 parents = [before[part] for part in (key, _GRADIENT) if part in before]
                 if rows.gap is not None and min(parents, default=-1) < rows.gap:
                     parents = [rows.gap]

@@ -16,6 +16,7 @@ from .values import Value, Values
 from .writer import NONE, Writer
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_STRIDED = torch.strided
 _MATRIX_PRODUCTS = ("linear", "mm", "matmul", "einsum", "attention", "compile", "replay", "Transformer", "Attention")
 _CUDNN = ("conv", "lstm", "gru", "rnn", "compile", "replay")
 
@@ -48,13 +49,15 @@ class Rows:
     ) -> int | None:
         """Fingerprint the tensor, and return its row. None if it holds no values that can be read."""
         writer = self.writer
-        local = tensor if type(tensor) in _PLAIN and tensor.layout is torch.strided else stored(tensor)
-        if local is None or local.is_meta or local.is_nested or not torch._C._has_storage(local):
-            return None
-        if (
-            torch._C._functorch.is_functorch_wrapped_tensor(local)
-            or (summary := writer.fingerprints.submit(local)) is None
-        ):
+        try:
+            local = tensor if type(tensor) in _PLAIN and tensor.layout is _STRIDED else stored(tensor)
+            summary = None if local is None or local.is_meta else writer.fingerprints.submit(local)
+        except RuntimeError:
+            # Nested tensors have no shape, and those under vmap() no memory. Asking first would slow all the others.
+            if tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+                return None
+            raise
+        if local is None or summary is None:
             return None
         form = writer.form(local.dtype, local.shape, local.device)
         return writer.add_row(self.training.step if step is None else step, site, form, arguments, summary, parents)

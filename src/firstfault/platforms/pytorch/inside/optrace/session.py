@@ -40,7 +40,7 @@ class Session(Listener):
         self._journal, self._training = journal, training
         self._first = int(os.environ.get(TRACE_FROM_VARIABLE) or 0)
         self._full = int(os.environ.get(TRACE_LIMIT_VARIABLE) or _FULL_ROWS)
-        self._observer = Observer(journal, _WHAT)
+        self._observer = Observer(journal, training, _WHAT)
         self._modules = ModuleCalls(self._observer)
         self._generators = GlobalGenerators(journal.run_folder / TRACES)
         self._steps: Steps | None = None

@@ -27,11 +27,8 @@ _COMPUTES, _RESHAPES, _GRADIENT = Use.COMPUTES, Use.RESHAPES, Use.GRADIENT  # a 
 class Tracer(Watcher):
     def __init__(self, observer: Observer, modules: ModuleCalls, rows: Rows) -> None:
         self._observer, self._modules, self._rows, self._values = observer, modules, rows, rows.values
-        self._optimizer = rows.training.thread
 
     def before(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> After | None:
-        if self._optimizer.stepping and self._observer.thread.module is None and not torch.is_grad_enabled():
-            return None  # a step is one operator, though the closure that it may call is not
         use = function.use
         if use is _COMPUTES:
             return self._computing(function, args, kwargs)
@@ -128,8 +125,6 @@ class Tracer(Watcher):
         given = {id(tensor) for tensor in (*tensors, *written)}
         outputs = [tensor for tensor in results if id(tensor) not in given] + written
         kind, phase = ("input", "input") if function is LOADER else ("result", "forward")
-        if function.opaque and function is not LOADER:
-            rows.last_region = rows.add_mark(rows.site("join", function.name, place), parents)
         in_pairs = function.on_lists and outputs and len(parents) >= len(outputs)
         if not in_pairs and len(outputs) * len(parents) > _MOST_EDGES:
             parents = [rows.add_mark(rows.site("join", function.name, place), parents)]
@@ -153,6 +148,9 @@ class Tracer(Watcher):
             if in_place:
                 value.memory.written(row)
             value.describe(tensor, row)
+        if function.opaque and function is not LOADER:
+            made = [row for tensor in outputs if (row := self._values.of(tensor).row) is not None]
+            rows.last_region = rows.add_mark(rows.site("join", function.name, place), made or parents)
 
     def _reshaped(self, function: Function, source: Tensor, non_blocking: bool, result: Any) -> None:
         if result is source or not isinstance(result, Tensor):

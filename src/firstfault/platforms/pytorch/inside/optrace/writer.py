@@ -1,6 +1,7 @@
 """Append to one process's trace. `runfolder/op_trace.py` describes the format, and reads it."""
 
 import json
+import math
 import os
 import time
 from array import array
@@ -29,7 +30,7 @@ class Writer:
         self._entries: list[tuple[str, Any]] = []
         self._forms: dict[Hashable, int] = {}
         self._arguments: dict[str, int] = {"": NONE}
-        self._written_at = time.monotonic()
+        self._written_at = -math.inf
         self._about_written = ""
 
     def add_site(self, key: Hashable, fields: dict[str, Any]) -> int:
