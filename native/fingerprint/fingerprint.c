@@ -2,10 +2,12 @@
 
 #include "fingerprint.h"
 
+#include <limits.h> /* defines __GLIBC__ */
+
 /* Chunks whose sums are kept in float32, before they are added to the totals in float64. */
 enum { STRETCH = 4096 };
 
-#if defined(__x86_64__) && defined(__linux__)
+#if defined(__x86_64__) && defined(__GLIBC__) /* musl cannot choose between versions of a function */
 __attribute__((target_clones("avx2", "default")))
 #endif
 static void summarise(const char *data, const struct layout *layout, struct summary *out) {

@@ -5,8 +5,8 @@
 __device__ struct summary meeting[SLOTS];
 
 /* Blocks have PERIOD threads, so that all of a thread's chunks share a rotation. */
-INLINE void summarise(const char *data, const struct layout &layout, u32 blocks,
-                      volatile struct summary *ring, u64 slot) {
+INLINE void summarise(const char *data, const struct layout &layout, u32 blocks, volatile struct summary *ring,
+                      u64 slot) {
     struct sums sums = {};
     struct exact exact = {};
     u32 thread = threadIdx.x;

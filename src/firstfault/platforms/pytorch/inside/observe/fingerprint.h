@@ -37,9 +37,9 @@ struct summary {
     u64 hash;
     float sketch[LANES];
     float squares, sum;
-    u32 peak;     /* the bits of the largest magnitude, with NaN above infinity */
+    u32 peak; /* the bits of the largest magnitude, with NaN above infinity */
     u32 left_out; /* of the sketch and the sums: NaN, infinite or huge */
-    u64 count;    /* written last: the summary is complete once this is not 0 */
+    u64 count; /* written last: the summary is complete once this is not 0 */
 };
 
 /* The float sums of some chunks that share a rotation. */
@@ -53,12 +53,18 @@ struct exact {
 };
 
 INLINE float as_float(u32 bits) {
-    union { u32 bits; float value; } both = {bits};
+    union {
+        u32 bits;
+        float value;
+    } both = {bits};
     return both.value;
 }
 
 INLINE u32 as_bits(float value) {
-    union { float value; u32 bits; } both = {value};
+    union {
+        float value;
+        u32 bits;
+    } both = {value};
     return both.bits;
 }
 
@@ -131,7 +137,8 @@ INLINE void accumulate(u64 chunk, const u32 *bits, const u32 *hashed, struct sum
     }
 }
 
-INLINE void add_chunk(const struct layout *layout, const char *data, u64 chunk, struct sums *sums, struct exact *exact) {
+INLINE void add_chunk(const struct layout *layout, const char *data, u64 chunk, struct sums *sums,
+                      struct exact *exact) {
     chunk64 spare;
     const void *from = gather(layout, data, chunk * LANES, &spare);
     u32 bits[LANES], hashed[LANES];
@@ -146,7 +153,10 @@ INLINE void add_chunk(const struct layout *layout, const char *data, u64 chunk, 
         EACH_LANE hashed[lane] = bits[lane] = widen_half(items.at[lane]);
     } else if (layout->type == FLOAT64) {
         EACH_LANE {
-            union { u64 bits; double value; } item = {((const chunk64 *)from)->at[lane]};
+            union {
+                u64 bits;
+                double value;
+            } item = {((const chunk64 *)from)->at[lane]};
             bits[lane] = as_bits((float)item.value);
             hashed[lane] = bits[lane] ^ scramble((u32)item.bits & 0x1fffffffu);
         }
