@@ -91,6 +91,18 @@ def test_an_exception_is_handled_only_if_the_log_shows_it(explain, after, cause)
     assert (fault and fault.cause) == cause
 
 
+def test_a_caught_exception_long_before_the_end_is_neither_blamed_nor_cleared(explain):
+    assert explain(CAUGHT + CHATTER * 15).outcome == "inconclusive"
+
+
+def test_a_library_that_the_program_does_without_is_no_fault(explain):
+    missing = "libfast.so.2: cannot open shared object file: No such file or directory\n"
+    assert explain(missing + CHATTER).outcome == "clean"
+    assert (
+        explain(f"./solver: error while loading shared libraries: {missing}{CHATTER}").fault.cause == "library-mismatch"
+    )
+
+
 def test_a_failed_request_is_a_fault_though_its_server_goes_on(explain):
     served = "Prompt executed in 2.1 seconds\n"
     assert explain(OOM + served).fault is None

@@ -89,6 +89,9 @@ def _settle(job: Job) -> None:
                 is_weak = event.role is Role.SUSPECT and Tag.OWN_VERDICT not in event.tags
                 if worked and is_weak and not (aftermath.finished or aftermath.became_ready):
                     event.role = Role.HINT
+                if aftermath.is_unresolved(hit, event):
+                    event.role = Role.HINT
+                    findings.suspects.append(Note(event.fault.summary, log=event.fault.log))
                 findings.events.append(event)
             elif _is_unexplained(hit) and not aftermath.went_on(hit, Role(hit.signature.role)):
                 note = Note(summary_of(hit), log=hit.location, count=hit.count)

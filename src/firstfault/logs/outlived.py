@@ -22,6 +22,7 @@ _LINES_BEFORE_DEATH = 60
 _LINES_BEFORE_EXIT = 12
 _LONGEST_SHUTDOWN = 64 << 10  # bytes
 _LINES_BETWEEN_REPEATS = 20
+_LINES_OF_A_TEARDOWN = 1000
 _LINES_OF_A_REQUEST = 300  # from a server's word that a request failed to the end of its traceback
 _LONGEST_STACK = 150  # lines
 STACK_OR_RULE = re.compile(r"^\W*$|^\s*(?:#\d+ |@ |at \S+[:(]|\[ ?\d+\] )|\[0x[0-9a-f]{6,}\]|\+ ?0x[0-9a-f]+\W*$")
@@ -123,6 +124,13 @@ class OutlivedCheck:
             return False
         horizon = hit.line.number + (_CLOSING_LINES_OF_AN_ERROR if self._is_serving(hit) else _LINES_BEFORE_DEATH)
         return self._log.lines > horizon and not _between(self._trouble_lines, hit.line.number, horizon)
+
+    def is_unresolved(self, hit: Hit, event: Event) -> bool:
+        """Whether this is a caught exception that is too far from any end to be blamed, yet was not seen handled."""
+        if Tag.EXCEPTION not in event.tags or event.outlived or event.role not in (Role.ERROR, Role.SUSPECT):
+            return False
+        fatal = _shows_death(hit) or self._next_death(hit) or self._next_prompt(hit) or self._failed_its_request(hit)
+        return not fatal and self._log.lines - hit.line.number > _LINES_OF_A_TEARDOWN
 
     def _is_serving(self, hit: Hit) -> bool:
         return bool(self._readies) and self._readies[0] < hit.position and not self._next_death(hit)
