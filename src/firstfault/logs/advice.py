@@ -63,7 +63,9 @@ class _Scene:
 
     @cached_property
     def log(self) -> str:
-        return "\n".join(dict.fromkeys([self.says, self.before, _ends_of(self._hit.log), *self._other_logs]))
+        log = self._hit.log
+        near = [self.says, self.before] if log.size > len(log.head) else []
+        return "\n".join(dict.fromkeys([*near, _ends_of(log), *self._other_logs]))
 
     def shows(self, pattern: str | None) -> bool:
         return pattern is not None and regex(pattern).search(self.log) is not None
