@@ -1,7 +1,9 @@
 """Pair two results' entries by name and compare them, for one run or several."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -14,7 +16,7 @@ from firstfault.comparison.finding import Finding
 from firstfault.comparison.metadata import IGNORE_METADATA, add_difference, listed
 from firstfault.comparison.readers.files import reading_of
 from firstfault.model.cause import Outcome
-from firstfault.model.comparison import Entry
+from firstfault.model.comparison import Entry, How
 from firstfault.model.errors import InputError
 from firstfault.model.fault import Note
 from firstfault.model.label import Label
@@ -103,7 +105,9 @@ def _shared_nodes(traces: Sequence[Trace], expected: Entries, actual: Entries, o
 def _paired(
     expected: Entries, actual: Entries, options: Options, order: Sequence[str] = ()
 ) -> Iterator[tuple[str, Finding]]:
-    diagnosed, names = False, order or sorted({**expected, **actual}, key=_natural)
+    """Only one finding keeps its details: the worst, or the first if the entries have an `order`."""
+    shown: Finding | None = None
+    names = order or sorted({**expected, **actual}, key=_natural)
     for name in names:
         if name not in expected or name not in actual:
             side = "actual" if name in expected else "expected"
@@ -111,14 +115,27 @@ def _paired(
             continue
         try:
             for full_name, finding in _compared(name, expected[name], actual[name], options):
-                if diagnosed:  # only the first is shown in full, so the rest need not be kept
-                    finding.wrong, finding.evidence, finding.comparison.map = None, [], None
-                diagnosed |= finding.wrong is not None
+                other: Finding | None = finding
+                if finding.wrong and (not shown or (not order and _severity(finding) > _severity(shown))):
+                    other, shown = shown, finding
+                if other and shown:
+                    other.wrong, other.evidence, other.comparison.map = None, [], None
                 yield full_name, finding
         except InputError as error:
             if len(names) == 1 or not options.skips_unreadable:
                 raise
             yield name, Finding(Outcome.INCONCLUSIVE, str(error), not_checked=[str(error)])
+
+
+def _severity(finding: Finding) -> tuple[float, float]:
+    """Rank by the power of ten of the largest error relative to its values, then by that of the share that is wrong."""
+    found, relative = finding.comparison, 1.0
+    if worst := found.worst_absolute:
+        with suppress(ValueError, ZeroDivisionError):
+            relative = worst.error / max(abs(complex(worst.expected)), abs(complex(worst.actual)))
+    relative = min(relative, 1.0) if relative > 0 else 1.0  # NaN too
+    size = 1 if found.how in (How.NAN, How.OVERFLOW) else math.ceil(math.log10(relative))
+    return size, math.ceil(math.log10((found.count or 1) / (found.total or 1)))
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

@@ -91,7 +91,7 @@ class Entry(Struct, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
-    """With several entries or several actual results, the details are those of the first that differs."""
+    """The details are those of the worst entry, and of the first actual result that differs."""
 
     count: int | None = None  # of wrong values, lines or records
     total: int | None = None

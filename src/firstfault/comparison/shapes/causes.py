@@ -5,6 +5,7 @@ import numpy as np
 from firstfault.comparison.difference import Difference
 from firstfault.comparison.number_types import is_number, widened
 from firstfault.comparison.shapes.base import ErrorPattern
+from firstfault.comparison.shapes.carries import lost_carry
 from firstfault.comparison.shapes.where import ErrorRegion
 from firstfault.model.comparison import How, Where
 from firstfault.model.fault import Note
@@ -13,11 +14,15 @@ from firstfault.model.label import Label
 _LEAST_TELLING_BLOCK = 32  # one boundary in 32 is such a multiple by chance
 _LEAST_ON_EACH_SIDE = 8
 _MOST_SHARE_FLIPPED = 0.01
+_COULD_BE_A_CARRY = {How.OFFSET, How.OTHER, How.MOVED, How.PRECISION, How.BIT_FLIP}
 _FOLLOW_THE_VALUE = {How.PRECISION, How.OVERFLOW, How.FLUSHED, How.MOVED}
 
 
 def usual_cause(difference: Difference, place: ErrorRegion, pattern: ErrorPattern) -> str:
     """Return the cause that the evidence points to, or "" if it fits many."""
+    if pattern.how in _COULD_BE_A_CARRY and (carry := lost_carry(difference)):
+        # A scan of equal values that restarts in each block also repeats its first block.
+        return f"{carry}; or {pattern.cause}" if pattern.how is How.MOVED and pattern.cause else carry
     if pattern.how in _FOLLOW_THE_VALUE:
         return pattern.cause
     if pattern.how is How.BIT_FLIP:  # a mask or a shift that is wrong changes one bit too, but in many values
