@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from firstfault.model.batch import Factor, Rate
+from firstfault.model.batch import Capped, Factor, Rate
 from firstfault.model.cause import Cause
 
 _SIGNIFICANT = math.log(0.01)
@@ -60,7 +60,9 @@ def as_numbers(column: Mapping[int, str]) -> dict[int, float]:
 
 
 def factors(
-    causes: Sequence[Cause | None], words: Mapping[str, Mapping[int, str]], numbers: Mapping[str, Mapping[int, float]]
+    causes: Sequence[Cause | Capped | None],
+    words: Mapping[str, Mapping[int, str]],
+    numbers: Mapping[str, Mapping[int, float]],
 ) -> list[Factor]:
     """`causes` has each job's, or None for a good one."""
     columns = Columns(words, numbers)
@@ -71,11 +73,15 @@ def factors(
     for cause in common:
         found += _separate(cause, {job for job, its in enumerate(causes) if its is cause}, good, columns, searches)
     if not found and len(common) > 1:  # one bad machine fails in many ways
-        found += _separate(None, set(range(len(causes))) - good, good, columns, searches)
+        found += _separate(
+            None, {job for job, its in enumerate(causes) if isinstance(its, Cause)}, good, columns, searches
+        )
     return found
 
 
-def _separate(cause: Cause | None, bad: set[int], good: set[int], columns: Columns, searches: int) -> Iterator[Factor]:
+def _separate(
+    cause: Cause | Capped | None, bad: set[int], good: set[int], columns: Columns, searches: int
+) -> Iterator[Factor]:
     jobs = bad | good
     for _ in range(_MOST_FOR_A_CAUSE):
         splits, tried = _splits(bad & jobs, jobs, columns)

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from firstfault.model.event import Event
 from firstfault.model.fault import Fault, Note
+from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 
 _NUMBERS = re.compile(r"\b(?:0x[0-9a-f_]+|\d[\d.,]*)(?: ?[KMGT]i?B| bytes)?")
 _MOST_RUNS = 6
@@ -32,7 +34,8 @@ def _note(group: Sequence[Event]) -> Note:
     fault = group[0].fault
     where = rank_list({event.reporter for event in group if event.reporter is not None}) or ranks_of(group)
     text = f"{fault.summary}, on {where}" if where else fault.summary
-    return Note(text, log=fault.log, count=sum(event.count for event in group))
+    label = Label.CAPPED if Tag.CAPPED in group[0].tags else None
+    return Note(text, label, log=fault.log, count=sum(event.count for event in group))
 
 
 def folded_notes(notes: Iterable[Note]) -> list[Note]:

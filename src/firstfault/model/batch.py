@@ -2,8 +2,14 @@
 
 from msgspec import Struct
 
-from firstfault.model.cause import Cause, Outcome
+from firstfault.model.cause import Cause, Outcome, Word
 from firstfault.model.verdict import Verdict
+
+
+class Capped(Word):
+    """A job whose result stopped at its limit. It is kept apart from the good jobs and from each kind of fault."""
+
+    CAPPED = "capped"
 
 
 class Judged(Struct):
@@ -15,7 +21,7 @@ class Judged(Struct):
 class FailureGroup(Struct):
     """Jobs that failed alike."""
 
-    cause: Cause
+    cause: Cause | Capped
     summary: str
     count: int
     example: str
@@ -32,7 +38,7 @@ class Rate(Struct):
 class Factor(Struct, kw_only=True):
     """A condition under which jobs fail more often than chance allows."""
 
-    cause: Cause | None  # None for faults of any cause
+    cause: Cause | Capped | None  # None for faults of any cause
     field: str
     condition: str  # "host is node07"
     inside: Rate
@@ -47,3 +53,4 @@ class Batch(Struct, kw_only=True):
     kinds: list[FailureGroup]
     rates: dict[str, list[Rate]]
     factors: list[Factor]
+    candidates: int = 0  # how many fields were taken from what the logs share

@@ -9,6 +9,9 @@ class Label(Word):
     SURFACED = "surfaced"  # the innocent call that reported an asynchronous error
     REPEATED = "repeated"  # the same fault on other ranks, or again later
     REPEATS = "repeats"  # how the results of repeated runs differ
+    CAPPED = "capped"  # the result stopped at its limit
+    DRIVER = "driver"  # why the driver is blamed for a wrong result
+    UNPROVEN = "unproven"  # why a race is only a lead
     SKIPPED = "skipped"  # why a gradient scaler skipped every step
     FIRST = "first"  # the first value that differs
     TOLERANCE = "tolerance"

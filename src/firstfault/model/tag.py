@@ -16,6 +16,8 @@ class Tag(Word):
     OWN_WORDS = "own-words"  # a program's own wording, recognised only by its ordinary words
     OWN_VERDICT = "own-verdict"  # the program's own report of a bad result, which counts even if it exits 0
     METRIC = "metric"  # a reading of a loss or gradient norm that is not finite
+    DIVERGENT_BARRIER = "divergent-barrier"  # only some threads of a block reach a barrier
+    LOST_UPDATE = "lost-update"  # a race in which several threads both read and write one place
     # How little it says
     DEFAULT = "default"  # the cause is only what such a line usually means, so it is inferred
     BARE_DEATH = "bare-death"  # a signal or exit code, with no reason
@@ -23,6 +25,7 @@ class Tag(Word):
     CATCH_ALL = "catch-all"  # an exception or error whose type says nothing
     VICTIM = "victim"  # lost a peer, or waited for one
     LAST_RESORT = "last-resort"  # shown only if it is the first fault
+    CAPPED = "capped"  # the result stopped at its limit, so it is neither whole nor a failure
     # Whether the job can outlive it
     PROBE = "probe"  # a search for something that the program may do without
     AT_EXIT = "at-exit"  # harmless once the job has finished

@@ -57,7 +57,7 @@ def _sections(batch: Batch) -> Iterator[tuple[str, Iterator[str]]]:
     if batch.kinds:
         yield "faults by kind", _kinds(batch)
         yield "what separates bad from good", _factors(batch)
-        for field, rates in batch.rates.items():
+        for field, rates in batch.rates.items() if Outcome.FAULT in batch.outcomes else ():
             yield f"faults by {field}", _rates(rates)
     if unknown := batch.outcomes.get(Outcome.INCONCLUSIVE):
         yield "inconclusive", _inconclusive(batch.jobs, unknown)
@@ -76,10 +76,11 @@ def _kinds(batch: Batch) -> Iterator[str]:
 def _factors(batch: Batch) -> Iterator[str]:
     for factor in batch.factors:
         yield from _factor(factor)
-    if not batch.rates:
+    tried = [*batch.rates, *([f"{counted(batch.candidates, 'value')} that the logs share"] if batch.candidates else [])]
+    if not tried:
         yield "these logs name no host, device, driver or version: --field NAME=PATTERN extracts something to compare"
     elif not batch.factors:
-        yield f"nothing beyond chance among {', '.join(batch.rates)}: --field NAME=PATTERN adds another"
+        yield f"nothing beyond chance among {', '.join(tried)}: --field NAME=PATTERN adds another"
 
 
 def _factor(factor: Factor) -> Iterator[str]:
