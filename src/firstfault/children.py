@@ -13,6 +13,12 @@ import psutil
 GRACE_SECONDS = 10  # between SIGTERM and SIGKILL
 _POLL_SECONDS = 0.05
 _SECONDS_TO_DIE = 10  # a process that is stuck in a driver outlives SIGKILL
+_this_thread = threading.local()
+
+
+def stop_when(event: threading.Event) -> None:
+    """Make every later `wait` in this thread give up once the event is set. It suits a pool's initializer."""
+    _this_thread.is_cancelled = event.is_set
 
 
 def spawn(command: Sequence[str | Path], environment: Mapping[str, str], output: Path) -> "subprocess.Popen[bytes]":
@@ -33,6 +39,7 @@ def wait(
     An exception, from `stop` or a signal handler, kills the tree too.
     """
     began, ended = time.monotonic(), threading.Event()
+    is_cancelled = getattr(_this_thread, "is_cancelled", lambda: False)
 
     def reap() -> None:
         child.wait()
@@ -41,7 +48,7 @@ def wait(
     threading.Thread(target=reap, daemon=True).start()
     try:
         while not ended.wait(_POLL_SECONDS):
-            if (timeout is not None and time.monotonic() - began > timeout) or stop():
+            if (timeout is not None and time.monotonic() - began > timeout) or stop() or is_cancelled():
                 return None
         return child.returncode
     finally:

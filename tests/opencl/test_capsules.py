@@ -17,7 +17,7 @@ from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, taken_in
 from firstfault.model.errors import InputError
 from firstfault.platforms.api import CannotReplay
-from firstfault.platforms.opencl.replay import oclgrind, running
+from firstfault.platforms.opencl.replay import checking, oclgrind, running
 from firstfault.platforms.opencl.replay.packing import unwritten_ranges
 from firstfault.platforms.opencl.replay.reports import events_in
 from firstfault.workflows.replay.pack import pack
@@ -91,7 +91,7 @@ def test_a_launch_that_disagrees_with_itself_is_kept_with_both_results(captured,
 def test_oclgrind_finds_races_and_unwritten_reads_and_not_in_their_twins(captured, tmp_path):
     def causes(*words):
         _, add, shift = captured(Mode.SAMPLE, "unwritten,race", *words, guard=True)
-        found = [oclgrind.check(capsule, None, tmp_path, 100).events[:1] for capsule in (add, shift)]
+        found = [checking.check(capsule, None, tmp_path, 100).events[:1] for capsule in (add, shift)]
         for folder in tmp_path.glob("capsule-*"):
             shutil.rmtree(folder)
         return [(event.fault.cause, event.fault.source.line) for events in found for event in events]
@@ -105,7 +105,7 @@ def test_a_missing_checker_is_named_with_its_install_command(tmp_path, monkeypat
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     with pytest.raises(CannotReplay, match="needs Oclgrind") as refusal:
-        oclgrind.check(Capsule(kind="opencl", kernel="k", path=tmp_path), None, tmp_path, 1)
+        checking.check(Capsule(kind="opencl", kernel="k", path=tmp_path), None, tmp_path, 1)
     assert f"--target {tmp_path}/firstfault/oclgrind" in refusal.value.command
 
 

@@ -31,20 +31,21 @@ static struct map samples_by_shape, shapes_by_kernel, refusals_by_reason, timing
 
 enum capture_mode capture_mode;
 static struct {
-    uint64_t after, samples, limit;
+    uint64_t after, until, samples, limit;
     uint32_t block[3];
 } request = {.limit = UINT64_C(4) << 30};
 static _Atomic uint64_t bytes_kept;
 static _Atomic bool found;
+static _Atomic bool keeps_first; /* until a launch has passed: its answer may be what is wrong */
 
 /* `run --capture KERNEL` comes with no plan. */
 static void read_request(void) {
     const char *plan = getenv("FIRSTFAULT_CAPTURE_PLAN");
     unsigned mode = capture_kernel() ? CAPTURE_FAULTING : CAPTURE_OFF;
     if (plan)
-        sscanf(plan, "%u %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u", &mode, &request.after, &request.samples,
-               &request.limit, request.block, request.block + 1, request.block + 2);
-    capture_mode = mode;
+        sscanf(plan, "%u %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %" SCNu64, &mode, &request.after, &request.samples,
+               &request.limit, request.block, request.block + 1, request.block + 2, &request.until);
+    capture_mode = mode, keeps_first = !plan;
 }
 
 bool capture_enabled(void) {
@@ -76,6 +77,7 @@ static bool needs_sample(const struct launch *launch, bool count) {
 static bool wanted(const struct launch *launch, bool count) {
     if (capture_mode == CAPTURE_OFF || capture_mode == CAPTURE_SERIAL || found || launch->number <= request.after)
         return false;
+    if (request.until && launch->number > request.until) return false;
     if (request.block[0] && memcmp(request.block, launch->block, sizeof request.block)) return false;
     recorder_lock();
     bool matches = name_matches(launch->kernel) && (capture_mode != CAPTURE_SAMPLE || needs_sample(launch, count));
@@ -170,18 +172,32 @@ bool capture_write(uint32_t number, const char *name, const void *bytes, size_t 
     return (close(file) == 0 && done == size) || give_up(number);
 }
 
-void capture_set(uint32_t number, enum capture_state state) {
+bool capture_keeps_passed(void) {
+    return capture_mode == CAPTURE_FAULTING ? keeps_first : capture_mode != CAPTURE_REPEAT;
+}
+
+void capture_discard(uint32_t number) {
     if (!number) return;
-    bool unwanted = state == CAPTURE_PASSED && (capture_mode == CAPTURE_FAULTING || capture_mode == CAPTURE_REPEAT);
-    if (unwanted) remove_files(number);
+    remove_files(number);
     recorder_lock();
     struct capture *row = table_row(&captures, number);
-    if (row->state != CAPTURE_SKIPPED && unwanted) {
-        table_release(&captures, row);
-    } else if (row->state != CAPTURE_SKIPPED) {
+    if (row->state != CAPTURE_SKIPPED) table_release(&captures, row);
+    recorder_unlock();
+}
+
+void capture_set(uint32_t number, enum capture_state state) {
+    if (!number) return;
+    if (state == CAPTURE_PASSED && !capture_keeps_passed()) return capture_discard(number);
+    recorder_lock();
+    struct capture *row = table_row(&captures, number);
+    if (row->state != CAPTURE_SKIPPED) {
         row->state = state;
-        if (state != CAPTURE_RUNNING) bytes_kept += row->bytes;
-        if (state != CAPTURE_RUNNING && capture_mode != CAPTURE_SAMPLE) found = true;
+        if (state == CAPTURE_PASSED && capture_mode == CAPTURE_FAULTING) {
+            keeps_first = false;
+        } else if (state != CAPTURE_RUNNING) {
+            bytes_kept += row->bytes;
+            found = capture_mode != CAPTURE_SAMPLE;
+        }
     }
     recorder_unlock();
 }

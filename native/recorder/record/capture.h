@@ -20,7 +20,7 @@ bool capture_enabled(void);
 enum capture_state {
     CAPTURE_WRITING = 1,
     CAPTURE_RUNNING,
-    CAPTURE_PASSED, /* in the modes FAULTING and REPEAT, this deletes the capture */
+    CAPTURE_PASSED, /* this deletes the capture, unless capture_keeps_passed() */
     CAPTURE_FAULTED,
     CAPTURE_DIFFERED,
     CAPTURE_TOO_LARGE,
@@ -45,6 +45,9 @@ uint32_t capture_open(const struct launch *launch, uint64_t bytes);
 /* Writes one file in that folder. After a failure the capture is marked as skipped, and stays so. */
 bool capture_write(uint32_t number, const char *name, const void *bytes, size_t size);
 void capture_set(uint32_t number, enum capture_state state);
+void capture_discard(uint32_t number);
+/* Whether the next launch that passes is worth its files. */
+bool capture_keeps_passed(void);
 
 /* Notes how long a launch ran, for the warning about watchdogs. */
 void capture_timed(const struct launch *launch, uint64_t nanoseconds);

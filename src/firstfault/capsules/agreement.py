@@ -1,6 +1,7 @@
 """Compare two outputs of one launch: identical, equal up to rounding or order, or different."""
 
 import filecmp
+from collections.abc import Collection
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,9 @@ import numpy as np
 from firstfault.capsules.contents import values_in
 from firstfault.capsules.format import Capsule, CapturedBuffer
 from firstfault.comparison import compare_results
+from firstfault.comparison.storage import Array
 from firstfault.model.cause import Outcome
+from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
 
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
@@ -30,6 +33,11 @@ class Agreement(NamedTuple):
     likeness: Likeness
     buffer: str | None = None
     difference: Verdict | None = None  # from `compare`, for results that differ
+
+    def notes(self) -> list[Note]:
+        if not self.difference:
+            return []
+        return [Note(f"{self.buffer}: {self.difference.summary}", "differs"), *self.difference.evidence]
 
 
 def agreement(capsule: Capsule, one: Path, other: Path) -> Agreement:
@@ -51,6 +59,32 @@ def buffer_agreement(buffer: CapturedBuffer, one: Path, other: Path) -> Agreemen
     if np.array_equal(np.sort(values_in(one, words)), np.sort(values_in(other, words))):
         return Agreement(Likeness.ORDER, buffer.name)
     return Agreement(Likeness.DIFFERENT, buffer.name, verdicts[0 if dtypes[0] == "float32" else -1])
+
+
+def depends_on_fill(
+    capsule: Capsule, zeroed: Path, again: Path, filled: Path, skip: Collection[str] = (), byte: int = 0xFF
+) -> bool:
+    """Return whether results change when never-written memory holds `byte` and not 0. `again` repeats the zeroed run.
+
+    Bytes that were only copied, or left alone, are no change. `skip` names buffers to leave out.
+    """
+    for buffer in capsule.buffers:
+        if buffer.name in skip or not (zeroed / buffer.file).exists():
+            continue
+        zero, same, fill = (values_in(folder / buffer.file, "uint8") for folder in (zeroed, again, filled))
+        changed = (zero != fill) & ((zero != 0) | (fill != byte))
+        # A sum of atomics is never the same twice, but the fill is a NaN, and that still shows.
+        a, b, c = (values[: values.size // 4 * 4].view("u4") for values in (zero, same, fill))
+        changed[: 4 * a.size] &= np.repeat((a == b) | (_is_nan(c) & ~_is_nan(a) & ~_is_nan(b)), 4)
+        if changed.any():
+            return True
+    return False
+
+
+def _is_nan(words: Array) -> Array:
+    """In any floating-point format, going by a word's top bits."""
+    found: Array = words & 0x7FF00000 == 0x7FF00000
+    return found
 
 
 def _could_be(dtype: str, one: Path, other: Path) -> bool:

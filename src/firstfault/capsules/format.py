@@ -43,9 +43,11 @@ class CapturedBuffer(Struct, kw_only=True):
     is_input: bool | None = None  # False if the kernel cannot read it
     unwritten: list[tuple[int, int]] | None = None  # (start, end) of the bytes that nothing had written, if known
     written_by: str | None = None  # in words: "launch 3, make_index, from train.py:9"
+    writer: tuple[str, int] | None = None  # the symbol and number of that launch, if it is worth checking
     writer_is_certain: bool = True  # False if it was only given the buffer, and may not have written it
     writer_may_overlap: bool = False  # it was on another stream or queue, and may not have finished
     results: list[str] = []  # the files of its bytes after each run, for a launch that disagreed with itself
+    expected: str | None = None  # the file of its right bytes afterwards, for a launch that a driver gets wrong
 
 
 class Manifest(Struct, kw_only=True):
@@ -118,7 +120,8 @@ def open_capsule(path: Path) -> Capsule:
     for name, size in capsule.files.items():
         _check_file(folder, name, size)
     for buffer in capsule.buffers:
-        if any(capsule.file(name).stat().st_size != buffer.size for name in (buffer.file, *buffer.results)):
+        names = (buffer.file, buffer.expected, *buffer.results)
+        if any(capsule.file(name).stat().st_size != buffer.size for name in filter(None, names)):
             raise _damaged(folder, f"buffer {buffer.name} and its file differ in size")
     return capsule
 

@@ -29,9 +29,10 @@ class Request(Struct, kw_only=True):
     mode: Mode
     block: Dim3 | None = None
     after: int = 0  # launches of any kernel to let pass first, which only saves time
+    until: int = 0  # the number of the last launch that is wanted, or 0
     samples: int = 1  # of each kernel and shape
     limit: int = DEFAULT_LIMIT
 
     def variables(self) -> dict[str, str]:
-        numbers = (int(self.mode), self.after, self.samples, self.limit, *(self.block or (0, 0, 0)))
+        numbers = (int(self.mode), self.after, self.samples, self.limit, *(self.block or (0, 0, 0)), self.until)
         return {PLAN_VARIABLE: " ".join(map(str, numbers))}

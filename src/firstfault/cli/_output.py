@@ -35,7 +35,7 @@ def deliver(
     """
     try:
         if stream and (stream is not sys.stdout or STANDARD_OUTPUT not in reports):
-            _show(verdict, stream, markdown=reports.markdown, brief=brief_when_clean)
+            _show(verdict, stream, markdown=reports.markdown, brief=brief_when_clean and not verdict.reproducer)
     finally:  # a reader that has gone, as `head` does, must not cost the files
         if reports.json_file is not None:
             write_report(as_json(verdict) if json is None else json, reports.json_file, JSON)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _OUT = "Keep the evidence in this folder, even if the run is clean. A job's hosts and attempts can share one."
 _GUARD = "Also catch overruns that do not crash, with guard zones around each buffer."
 _GUARD_ONLY = "As --guard, but check only this kernel's launches, so that the rest run at full speed."
-_CAPTURE = "Save this kernel's inputs before each launch, and keep the one that fails as a capsule for `replay`."
+_CAPTURE = "Keep this kernel's failing launch, or else its first, as a capsule for `replay`."
 _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made them."
 _AGAINST = "Check each PyTorch operator's result against the CPU's."
 _TRACE = "Keep a fingerprint of every value, so that `compare` can say where two runs part."

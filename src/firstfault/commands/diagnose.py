@@ -67,6 +67,7 @@ def diagnose(
         raise InputError("--from begins a diagnosis, and --resume goes on with one", fix="drop one of them")
     origin = None if from_run is None else SourceRun(Path(from_run))
     repeated = origin.run if origin and not command else None
+    effort.settings = origin.checks if origin else None
     design = Design(
         command=[os.fsdecode(word) for word in (repeated.command if repeated else command)],
         tasks=[] if sequence is None else read_tasks(Path(sequence)),

@@ -9,6 +9,7 @@ from firstfault.experiments.design import Design
 from firstfault.experiments.record import Record
 from firstfault.experiments.scheduler import DEFAULT_BUDGET_SECONDS
 from firstfault.model.errors import InputError
+from firstfault.runfolder.settings import Settings
 
 _FILE = "effort.json"
 _MOST_JOBS = 256
@@ -23,6 +24,7 @@ class Effort(Struct, kw_only=True):
     devices: list[str] | None = None  # to compare the launches on
     capsule_limit: int | None = None
     writable: list[str] | None = None  # absolute paths that the reruns really change
+    settings: Settings | None = None  # the checks of the run that the diagnosis started from
 
     @property
     def seconds(self) -> float:

@@ -121,6 +121,13 @@ class Replayed(Struct, kw_only=True):
     not_checked: list[str] = []
 
 
+class Checked(Findings, kw_only=True):
+    """What a checker found in one launch. An event with the role ERROR is a fault only if its program failed."""
+
+    leads: list[Event] = field(default_factory=list)  # races that are not shown to change a result
+    expected: Path | None = None  # the right results, laid out as `Replayed.outputs` are, if the device's are wrong
+
+
 class Replayer(Struct, kw_only=True):
     """Packs and runs capsules, and imports nothing from one. `Path, float` are a scratch folder and a timeout."""
 
@@ -129,8 +136,8 @@ class Replayer(Struct, kw_only=True):
     # Run it in a child process, on the device as the user typed it, so many times from the same inputs.
     replay: Callable[[Capsule, str | None, int, Path, float], Replayed]
     # Run it under the checker, maybe from several threads at once. The first event is the fault.
-    check: Callable[[Capsule, str | None, Path, float], Findings]
+    check: Callable[[Capsule, str | None, Path, float], Checked]
     # Clear many capsules more quickly. The result is None for each that needs a `check` of its own.
-    screen: Callable[[Sequence[Capsule], Path, float], list[Findings | None]] | None = None
+    screen: Callable[[Sequence[Capsule], Path, float], list[Checked | None]] | None = None
     full_name: Callable[[str], str] = str  # from the recorder's symbol to a fault's `kernel`
     short_name: Callable[[str], str] = str  # from the symbol to a name for a sentence

@@ -1,5 +1,6 @@
 """What is made of compute-sanitizer's reports. Their wording is that of version 2025.3."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,17 @@ def test_a_race_names_both_threads(located, sanitizer, monkeypatch):
     verdict = located(HEALTHY)
     assert (verdict.fault.cause, str(verdict.fault.source)) == ("data-race", "/src/a b.cu:71")
     assert "thread (223,0,0) wrote it on line 69 and thread (32,0,0) read it on line 71" in verdict.evidence[0].text
+
+
+def test_a_race_that_stores_the_value_already_there_is_a_warning_or_a_lead(located, sanitizer, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAKE_SHARED_BYTES", "1024")
+    sanitizer(racecheck=RACE.replace("RAW", "WAR").replace("Value : 0", "Value : 1, Incoming Value : 1"))
+    passed = located(HEALTHY)
+    assert (passed.outcome, len(passed.warnings)) == ("clean", 1)
+    shutil.rmtree(tmp_path / "work")
+    failed = located(HEALTHY + "sys.exit(1)")
+    assert failed.fault is None
+    assert any(step.command and step.command.endswith("lead-1") for step in failed.next_steps)
 
 
 @pytest.mark.parametrize(("kernel", "cause"), [("bump", "uninitialized-read"), ("uneven", None)])

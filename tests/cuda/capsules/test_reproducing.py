@@ -131,7 +131,8 @@ def test_the_budget_ends_the_work_with_what_is_known(located):
 
 def test_run_with_capture_keeps_the_failing_launch_and_explain_finds_it(program, tmp_path):
     healthy = 'launch("scatter", filled([0] * N), filled([0] * N, "i")); wait()'
-    assert firstfault.run(program(healthy), capture="scatter").reproducer is None
+    kept = firstfault.run(program(healthy), capture="scatter").reproducer  # in case its answer is wrong
+    assert (kept.confirmed, firstfault.replay(kept.path).outcome) == (False, "clean")
     verdict = firstfault.run(program(BAD_INDEX + 'launch("scatter", out, index); wait()'), capture="scatter", out="run")
     assert firstfault.explain(tmp_path / "run").reproducer == verdict.reproducer
     assert firstfault.replay(verdict.reproducer.path).reproducer.confirmed

@@ -12,16 +12,19 @@ def notes(verdict):
 
 def test_a_healthy_program_is_clean_and_gets_the_same_results_while_launches_run_twice(located, sanitizer, tmp_path):
     sanitizer()
-    verdict = located("""
+    verdict = located(
+        """
         x = filled([0] * N)
         for size in (10, 10, 10):
             launch("bump", x, x, size)
             launch("jitter", x)
         wait()
         print(first_float(x), file=open("results", "a"))
-    """)
+    """,
+        has_budget=True,
+    )
     assert (verdict.outcome, verdict.reproducer, verdict.warnings) == ("clean", None, [])
-    assert notes(verdict)["sampled"].startswith("2 launches, one of each kernel and shape, passed")
+    assert notes(verdict)["sampled"].startswith("6 of 6 launches (100%) passed")
     assert notes(verdict)["run twice"].startswith("6 launches gave the same results")
     assert set((tmp_path / "results").read_text().split()) == {"3.0"}
     assert [path.name for path in (tmp_path / "work").iterdir()] == ["run-1"]

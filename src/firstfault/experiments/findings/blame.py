@@ -20,6 +20,7 @@ from firstfault.model.cause import (
 )
 from firstfault.model.coverage import RaceCheck
 from firstfault.model.fault import Fault, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.trigger import Blame, Side, Trigger
 from firstfault.model.verdict import Verdict
 
@@ -39,6 +40,8 @@ def signs_of_software(verdict: Verdict) -> Iterator[str]:
         yield "a checker found the bug in the kernel's code"
     elif cause in KERNEL_EXCEPTIONS and verdict.reproducer and verdict.reproducer.confirmed:
         yield "the launch fails in the same way when it is replayed alone"
+    elif any(note.label == Label.DRIVER and note.certainty is Certainty.CONFIRMED for note in verdict.evidence):
+        yield "the same launch is right when it is built in another way, or by another driver"
     for name, cells in trigger.by_parameter.items():
         failing = [cell.values[name] for cell in cells if cell.failures]
         if _DEVICE_AXIS.search(name) and len(failing) > 1 and name not in (trigger.only_when or {}):

@@ -4,9 +4,9 @@ from firstfault.platforms.api import Platform, Replayer, lazy
 
 
 def _replayer() -> Replayer:
-    from firstfault.platforms.opencl.replay import oclgrind, packing, running
+    from firstfault.platforms.opencl.replay import checking, oclgrind, packing, screening
 
-    return Replayer(pack=packing.pack, replay=running.replay, check=oclgrind.check)
+    return Replayer(pack=packing.pack, replay=oclgrind.replay, check=checking.check, screen=screening.screen)
 
 
 PLATFORM = Platform(

@@ -73,7 +73,7 @@ def _with_look(tried: Verdict, look: Look, *, has_reference: bool, timeout: floa
         seen.summary, seen.not_checked = seen.fault.summary, []
     elif look.was_ended and not look.used_device:
         tried.warnings.append(Note(f"in the one watched run, {seen.summary}"))
-    if look.located and (not tried.fault or tried.fault.cause in (look.located.cause, *SYMPTOMS)):
+    if look.located and (not tried.fault or tried.fault.cause in (look.located.cause, look.symptom, *SYMPTOMS)):
         return _with_trials(seen, tried)
     # Where the reference fails too, the input may be at fault.
     excused = has_reference and tried.outcome is Outcome.INCONCLUSIVE
@@ -148,7 +148,8 @@ def _with_saved_run(found: Verdict, source: SourceRun) -> Verdict:
     if saved.fault is None:
         return found
     if found.fault:
-        if (found.fault.cause, found.fault.kernel) != (saved.fault.cause, saved.fault.kernel):
+        is_explained = any(saved.summary in note.text for note in found.consequences + found.evidence)
+        if not is_explained and (found.fault.cause, found.fault.kernel) != (saved.fault.cause, saved.fault.kernel):
             found.warnings.insert(0, Note(f"the saved run failed in another way: {saved.summary}"))
         return found
     happened = "it did not come again" if found.outcome is Outcome.CLEAN else "they settled nothing"

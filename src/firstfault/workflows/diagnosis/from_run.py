@@ -4,6 +4,8 @@ import math
 import shlex
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from firstfault.experiments.budget import Effort
 from firstfault.experiments.design import Design
 from firstfault.model.errors import InputError
@@ -27,6 +29,7 @@ class SourceRun:
             fix = shlex.join(["firstfault", "diagnose", "--", *self.run.command])
             raise InputError(f"the run in {path} shows no failure to start from", fix=fix)
         self.seconds = seconds_to_fault(fault, self.run)
+        self.checks = replace(self.run.settings, capture=None, variables={})
 
     def out_of_reach(self, budget: float) -> Verdict | None:
         """The saved verdict, with why and what to do instead, if reruns here cannot get to its fault."""

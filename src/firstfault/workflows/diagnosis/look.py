@@ -25,6 +25,7 @@ class Look(Struct, kw_only=True):
     used_device: bool
     ruled_out: list[str] = []
     passed: list[str] = []  # the checks that the failing launch passed alone
+    symptom: Cause | None = None  # how the first run failed, which an earlier fault may explain
     plan: Plan = field(default_factory=Plan)
     again: bool = False  # at a plan that passed the first time, and then failed in the trials
     seconds: float = 0.0  # for all of its steps

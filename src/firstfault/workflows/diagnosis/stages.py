@@ -38,7 +38,7 @@ from firstfault.workflows.diagnosis.look import Look
 from firstfault.workflows.diagnosis.trace_pair import TracedPair, results_differ
 
 _PATIENCE_ONCE_LOCATED = 3  # seconds: the rate is then a detail, and the user is waiting for the reproducer
-_SHARE_OF_A_FIRST_LOOK = 0.8  # of the budget
+_SHARE_OF_A_FIRST_LOOK, _SHARE_OF_A_SECOND_LOOK = 0.8, 0.5  # of the budget that is left
 
 
 class Diagnosis:
@@ -92,7 +92,7 @@ class Diagnosis:
     def _work(self, scheduler: Scheduler) -> None:
         if self._effort.cluster is not None:
             self._strategy.run(self._effort.trials)
-        elif self._design.vary or self._design.has_order or (self._design.reset and self._effort.trials != 0):
+        elif self._effort.trials != 0 and (self._design.vary or self._design.has_order or self._design.reset):
             self._search_then_look(scheduler)
         elif self._traces_explain(Plan(), known_to_differ=False):
             scheduler.patience = _PATIENCE_ONCE_LOCATED
@@ -121,11 +121,15 @@ class Diagnosis:
         if look.located and not self._design.reference:
             scheduler.patience = _PATIENCE_ONCE_LOCATED
         self._strategy = Strategy(scheduler, self._design, watched=look.is_silent and not self._design.reference)
+        if self._effort.trials == 0:
+            return
         self._strategy.run(self._effort.trials)
         unexplained = look.used_device and not look.verdict.fault and not scheduler.stopped
-        if unexplained and (chances := self._chances_needed()) > 1:
-            again = self._take_look(Plan(), 1, chances, again=True)
-            self._look = again if again.located else look
+        # The launches of a program that seemed to pass got only the quick checks.
+        passed_unduly = look.verdict.outcome is Outcome.CLEAN and self._strategy.leading_failure()
+        if unexplained and ((chances := self._chances_needed()) > 1 or passed_unduly):
+            again = self._take_look(Plan(), 1 if chances > 1 else _SHARE_OF_A_SECOND_LOOK, chances, again=True)
+            self._look = again if again.located or chances == 1 else look
 
     def _search_then_look(self, scheduler: Scheduler) -> None:
         """The look is at the setting that fails. If none does, it may yet find a fault that the program never sees."""
@@ -158,7 +162,9 @@ class Diagnosis:
             began, effort, folder = time.monotonic(), self._effort, self._record.new_folder("look", len(looks) + 1)
             end = began + share * min(self._deadline - began, effort.budget or DEFAULT_BUDGET_SECONDS)
             steps = locate.Plan(folder=folder, reruns=Reruns(self._protection, self._stdin, folder), deadline=end)
-            steps.say, steps.chances, steps.survey = self._progress.say, chances, not again
+            steps.say, steps.chances, steps.survey = self._progress.say, chances, not again or chances == 1
+            steps.settings, steps.has_budget = effort.settings or steps.settings, effort.budget is not None
+            steps.known_to_fail = self._strategy.leading_failure() is not None
             steps.timeout, steps.devices = effort.timeout, effort.devices or []
             steps.capsule_limit = effort.capsule_limit or steps.capsule_limit
             look = self._locate(plan, steps)

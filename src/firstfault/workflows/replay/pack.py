@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import shutil
 from pathlib import Path
 
 from firstfault.capsules.format import Capsule, is_capsule, open_capsule
@@ -49,6 +50,17 @@ def pack(taken: Taken, folder: Path, fault: Fault | None = None) -> Capsule:
     return capsule.seal()
 
 
+def keep(capsule: Capsule, folder: Path, expected: Path | None = None) -> None:
+    """Move a capsule to `folder`, in place of any that is there, with the right results in `expected` if given."""
+    if capsule.path != folder:
+        shutil.rmtree(folder, ignore_errors=True)
+        capsule.path = capsule.path.rename(folder)
+    for buffer in capsule.buffers if expected else ():
+        buffer.expected = buffer.file.removesuffix(".bin") + "-expected.bin"
+        shutil.copyfile(Path(expected or "", buffer.file), folder / buffer.expected)
+    capsule.seal()
+
+
 def size_note(capsule: Capsule) -> Note:
     return Note(f"{rounded_size(capsule.size)}. It holds your code and data, so look before you share it", "capsule")
 
@@ -64,16 +76,21 @@ def raise_the_limit(size: int) -> Step:
 
 
 def attach_capsule(run: SavedRun, verdict: Verdict) -> None:
-    """For `run --capture KERNEL`: the failing launch becomes a capsule in the run's folder."""
+    """For `run --capture KERNEL`: the launch that failed, or else the first, becomes a capsule in the run's folder."""
     if not run.settings.capture or PLAN_VARIABLE in run.settings.variables:
         return
     folder, found = run.path / CAPSULE, taken_in(run.path)
     failing = next((taken for taken in found if taken.row.state in FAILING), None)
-    if failing and verdict.fault:
-        capsule = open_capsule(folder) if is_capsule(folder) else pack(failing, folder, verdict.fault)
+    failing = failing if verdict.fault else None
+    if kept := failing or next((taken for taken in found if taken.row.state == State.PASSED), None):
+        capsule = open_capsule(folder) if is_capsule(folder) else pack(kept, folder, verdict.fault if failing else None)
+        if not failing:
+            text = f"{short_name(capsule.kind, capsule.kernel)} did not fault, so its first launch was kept"
+            verdict.evidence.append(Note(text, "captured"))
         verdict.reproducer = Reproducer(str(folder))
         verdict.evidence.append(size_note(capsule))
         verdict.next_steps.insert(0, check_step(capsule))
+    if failing:
         return
     for refused in (taken for taken in found if not taken.is_complete):
         name = short_name(refused.kind, refused.symbol)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from firstfault.capsules.agreement import Agreement, Likeness, agreement
+from firstfault.capsules.agreement import Agreement, Likeness, agreement, buffer_agreement
 from firstfault.capsules.format import Capsule
 from firstfault.model.cause import HANGS, Action, Cause, Certainty, Outcome
-from firstfault.model.event import Event, Findings
+from firstfault.model.event import Event, Findings, Role
 from firstfault.model.fault import Fault, Launch, Note, Reproducer, Step
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
-from firstfault.platforms.api import CannotReplay, Replayed, Replayer
+from firstfault.platforms.api import CannotReplay, Checked, Replayed, Replayer
 from firstfault.workflows.replay.pack import replayer_of, short_name
 
 # One fault, as different devices and checkers see it.
@@ -26,11 +26,14 @@ def is_alike(one: Fault, other: Fault) -> bool:
 
 
 class Replay:
-    def __init__(self, capsule: Capsule, replayer: Replayer, scratch: Path) -> None:
+    def __init__(self, capsule: Capsule, replayer: Replayer, scratch: Path, *, has_failed: bool = True) -> None:
+        """`has_failed` says whether the launch's program did, or may have."""
+        self._has_failed = has_failed
         self.capsule, self._replayer, self._scratch = capsule, replayer, scratch
         self.name = short_name(capsule.kind, capsule.kernel)
         self.runs: list[Replayed] = []
-        self.checks = Findings()
+        self.checks = Checked()
+        self.doubts: list[Event] = []  # findings that would be faults if the program had failed
         self.obstacles = Findings()  # what could not be done, and how to put that right
 
     def run(self, device: str | None, repeat: int, timeout: float) -> None:
@@ -44,6 +47,19 @@ class Replay:
             self.checks = self._replayer.check(self.capsule, device, self._scratch, timeout)
         except CannotReplay as obstacle:
             self._blocked(obstacle, "")
+        if not self._has_failed:
+            self.doubts = [event for event in self.checks.events if event.role is Role.ERROR]
+            self.checks.events = [event for event in self.checks.events if event.role is not Role.ERROR]
+
+    def check_each(self, devices: list[str], timeout: float, *, is_asked: bool) -> None:
+        """Check the launch on one device after another, until a check finds something."""
+        known = self.obstacles
+        self.obstacles = known if is_asked else Findings()
+        for device in [*devices] or (None,):
+            self.check(device, timeout)
+            if self.checks.events or self.gaps:
+                break
+        self.obstacles = known
 
     def _blocked(self, obstacle: CannotReplay, prefix: str) -> None:
         self.obstacles.gaps.append(f"{prefix}{obstacle}")
@@ -52,6 +68,15 @@ class Replay:
     @property
     def gaps(self) -> list[str]:
         return list(dict.fromkeys(self.obstacles.gaps + self.checks.gaps))
+
+    @property
+    def warnings(self) -> list[Note]:
+        """The checker's, with its doubts and leads."""
+        notes = [Note(f"perhaps {doubt.fault.summary}, though the program passed") for doubt in self.doubts]
+        for lead in self.checks.leads:
+            why = "".join(f", but {note.text}" for note in lead.evidence if note.label == Label.UNPROVEN)
+            notes.append(Note(lead.fault.summary + (f", at {lead.fault.source}" if lead.fault.source else "") + why))
+        return self.checks.warnings + notes
 
     @property
     def events(self) -> list[Event]:
@@ -72,14 +97,16 @@ class Replay:
         verdict = Verdict(
             outcome=Outcome.CLEAN,
             summary="",
-            warnings=self.checks.warnings,
+            warnings=self.warnings,
             next_steps=list(dict.fromkeys(self.obstacles.next_steps + self.checks.next_steps)),
         )
         lacking = [f"what the capsule lacks: {each}" for each in self.capsule.missing]
         unchecked = [each for run in self.runs for each in run.not_checked] + self.checks.not_checked
         verdict.not_checked = list(dict.fromkeys(self.gaps + unchecked + lacking))
         varied = [self._across_repeats(run, verdict) for run in self.runs]
-        wrong = next((each for each in [*varied, self._across_devices(verdict)] if each), None)
+        wrong = next(
+            (each for each in [*varied, self._across_devices(verdict), self._unexpected(verdict)] if each), None
+        )
         if event := self.event_like(self.capsule.fault) or next(iter(self.events), wrong):
             self._blame(verdict, event)
         else:
@@ -91,12 +118,13 @@ class Replay:
         fault.device_name = fault.device_name or next((run.device for run in self.runs if run.event), None)
         verdict.outcome, verdict.summary, verdict.fault = Outcome.FAULT, fault.summary, fault
         verdict.evidence[:0] = event.evidence
+        verdict.comparison = event.comparison or verdict.comparison
         verdict.next_steps += event.next_steps
         verdict.warnings += [Note(e.fault.summary) for e in self.checks.events if not is_alike(e.fault, fault)]
         original = self.capsule.fault
         verdict.reproducer = Reproducer(str(self.capsule.path), confirmed=bool(original and is_alike(original, fault)))
         if original and verdict.reproducer.confirmed:
-            fault.certainty = Certainty.CONFIRMED
+            fault.certainty = Certainty.CONFIRMED if fault.certainty is Certainty.OBSERVED else fault.certainty
         elif original:
             verdict.evidence.append(Note(f"in its program it failed in another way: {original.summary}", "captured"))
 
@@ -145,6 +173,16 @@ class Replay:
         summary = f"{self.name} gives different results on {groups[0][0].device} and {groups[1][0].device}"
         return disagreement(summary, self._between(groups[0][0], groups[1][0]), verdict)
 
+    def _unexpected(self, verdict: Verdict) -> Event | None:
+        """Compare the results with the right ones, if the capsule holds them."""
+        for run in (run for run in self.runs if run.outputs):
+            for buffer in self.capsule.buffers:
+                if buffer.expected:
+                    found = buffer_agreement(buffer, self.capsule.file(buffer.expected), run.outputs[0] / buffer.file)
+                    if found.likeness is Likeness.DIFFERENT:
+                        return disagreement(f"{self.name} gives a wrong result on {run.device}", found, verdict)
+        return None
+
     def _between(self, one: Replayed, other: Replayed) -> Agreement:
         return agreement(self.capsule, one.outputs[0], other.outputs[0])
 
@@ -161,11 +199,8 @@ class Replay:
 
 def disagreement(summary: str, found: Agreement, verdict: Verdict) -> Event:
     """Also gives the verdict `compare`'s account of it, unless it has one."""
-    evidence = []
-    if found.difference:
-        verdict.comparison = verdict.comparison or found.difference.comparison
-        evidence = [Note(f"{found.buffer}: {found.difference.summary}", "differs"), *found.difference.evidence]
-    return Event(fault=Fault(cause=Cause.WRONG_RESULT, summary=summary), evidence=evidence)
+    verdict.comparison = verdict.comparison or (found.difference.comparison if found.difference else None)
+    return Event(fault=Fault(cause=Cause.WRONG_RESULT, summary=summary), evidence=found.notes())
 
 
 def replay_on_devices(
@@ -179,9 +214,10 @@ def replay_on_devices(
     work = Replay(capsule, replayer, scratch)
     for device in [*devices] or (None,):
         work.run(device, repeat, timeout)
-    if check:
-        work.check(devices[0] if devices else None, timeout)
     verdict = work.verdict()
+    if check or (len(devices) > 1 and verdict.comparison):  # the checker says which device is wrong, or why they differ
+        work.check_each(devices, timeout, is_asked=check)
+        verdict, check = work.verdict(), check or bool(work.checks.checked)
     if not check and work.runs and not (verdict.fault and verdict.fault.thread):
         command = shlex.join(["firstfault", "replay", "--check", str(capsule.path)])
         verdict.next_steps.append(

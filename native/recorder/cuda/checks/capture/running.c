@@ -36,7 +36,7 @@ int launch_and_keep(const struct pending *pending) {
     bool faulted =
         result ? driver()->cuStreamSynchronize(pending->stream) : ending || (!was_broken && guard_was_overwritten());
     if (faulted) save_snapshot(snapshot, CAPTURE_FAULTED);
-    else if (snapshot->number || (!result && capture_mode != CAPTURE_FAULTING)) save_snapshot(snapshot, CAPTURE_PASSED);
+    else if (snapshot->number || (!result && capture_keeps_passed())) save_snapshot(snapshot, CAPTURE_PASSED);
     running = NULL;
     return result;
 }

@@ -66,20 +66,19 @@ static struct ocl_inspection *inspect_before(const struct ocl_request *request) 
     return inspection;
 }
 
-static enum capture_state state_after_refusal(void) {
+static void end_refused_capture(uint32_t number) {
     /* `diagnose` asks for a refused launch by its sizes. With `run --capture`, it may be only a tuner's try. */
-    return capture_mode != CAPTURE_FAULTING    ? CAPTURE_SKIPPED
-           : getenv("FIRSTFAULT_CAPTURE_PLAN") ? CAPTURE_FAULTED
-                                               : CAPTURE_PASSED;
+    if (capture_mode != CAPTURE_FAULTING) capture_set(number, CAPTURE_SKIPPED);
+    else if (getenv("FIRSTFAULT_CAPTURE_PLAN")) capture_set(number, CAPTURE_FAULTED);
+    else capture_discard(number);
 }
 
 static void inspect_after(struct ocl_inspection *inspection, const struct ocl_request *request, bool exceeds) {
     bool finished = !request->launch.result && ocl_wait_for_all();
     bool faulted = exceeds || ocl_faults_seen != inspection->faults_before || (!finished && !ocl_may_deadlock());
     if (finished && capture_mode != CAPTURE_OFF) capture_timed(&request->launch, now() - inspection->started);
-    capture_set(inspection->capture, request->launch.result ? state_after_refusal()
-                                     : faulted              ? CAPTURE_FAULTED
-                                                            : CAPTURE_PASSED);
+    if (request->launch.result) end_refused_capture(inspection->capture);
+    else capture_set(inspection->capture, faulted ? CAPTURE_FAULTED : CAPTURE_PASSED);
 
     bool repeats = inspection->captures && capture_mode == CAPTURE_REPEAT && !faulted;
     for (struct ocl_span *span = inspection->spans; finished && span < inspection->spans + inspection->count; span++)

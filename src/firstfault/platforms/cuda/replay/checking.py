@@ -7,17 +7,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
+from firstfault.capsules.agreement import depends_on_fill
 from firstfault.capsules.format import Capsule
-from firstfault.comparison.storage import Array
 from firstfault.model.cause import Cause, Certainty
 from firstfault.model.coverage import RaceCheck
-from firstfault.model.event import Event, Findings
+from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Fault, Location, Note
+from firstfault.model.label import Label
 from firstfault.model.wording import triple
-from firstfault.platforms.api import CannotReplay
+from firstfault.platforms.api import CannotReplay, Checked
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.replay.details import details_of
 from firstfault.platforms.cuda.replay.running import (
@@ -33,7 +33,17 @@ from firstfault.platforms.cuda.replay.running import (
 from firstfault.platforms.cuda.replay.sanitizer import Access, Report, read_reports
 from firstfault.platforms.cuda.tools import INSTALL_COMMAND, find_tool
 
-_COMMON = ("--show-backtrace", "device", "--strip-paths", "no", "--report-api-errors", "no", "--print-limit", "2000")
+_MOST_REPORTS = 2000
+_COMMON = (
+    "--show-backtrace",
+    "device",
+    "--strip-paths",
+    "no",
+    "--report-api-errors",
+    "no",
+    "--print-limit",
+    str(_MOST_REPORTS),
+)
 _PADDING = 4096  # bytes after each separate buffer
 _NEAR = 1 << 20
 MEMCHECK = ("--tool", "memcheck", "--padding", str(_PADDING), *_COMMON)
@@ -42,6 +52,7 @@ INITCHECK = ("--tool", "initcheck", *_COMMON)
 BOUNDS, RACES, UNWRITTEN = "bounds", RaceCheck.SHARED_MEMORY, "reads of never-written bytes"
 GLOBAL_RACES = "races in global memory, unless they change the result"
 _BAD_ACCESS = re.compile(r"Invalid __(\w+)__ (\w+) of size")
+_SAME_VALUE = re.compile(r"Current Value : (\d+), Incoming Value : \1\b")
 _EXCEPTIONS = {
     "misaligned": Cause.MISALIGNED_ADDRESS,
     "illegal instruction": Cause.ILLEGAL_INSTRUCTION,
@@ -59,7 +70,7 @@ def find_sanitizer() -> Path:
     return sanitizer
 
 
-def check(capsule: Capsule, device: str | None, scratch: Path, timeout: float) -> Findings:
+def check(capsule: Capsule, device: str | None, scratch: Path, timeout: float) -> Checked:
     checker = _Checker(capsule, device, scratch, time.monotonic() + timeout, find_sanitizer())
     for step in (checker.bounds, checker.races, checker.unwritten_reads):
         if not checker.findings.events and not checker.findings.gaps:
@@ -72,7 +83,7 @@ class _Checker:
         self.capsule, self.details, self.name = capsule, details_of(capsule), short_name(capsule.kernel)
         self.device, self.scratch, self.deadline, self.sanitizer = device, scratch, deadline, sanitizer
         self.layout = ["--separate"] if self.details.pointers_are_plain else []
-        self.findings = Findings()
+        self.findings = Checked()
 
     def _run(self, options: Sequence[str | Path], under: Sequence[str | Path] = ()) -> Attempt:
         timeout = max(self.deadline - time.monotonic(), 0.1)
@@ -157,12 +168,15 @@ class _Checker:
         if not self.details.uses_shared_memory:
             self.findings.checked.append(RACES)
         else:
-            _, reports = self._sanitize(RACES, RACECHECK, self.layout)
+            attempt, reports = self._sanitize(RACES, RACECHECK, self.layout)
             if racing := [report for report in reports if len(report.accesses) == 2]:
-                self._add_race(min(racing, key=lambda report: (report.block or ())[::-1]))
+                # A write of the value that is already there changes nothing, whenever it lands.
+                harmful = [report for report in racing if not _SAME_VALUE.search(report.text)]
+                is_harmless = not harmful and attempt.status == 0 and len(reports) < _MOST_REPORTS
+                self._add_race(min(harmful or racing, key=lambda report: (report.block or ())[::-1]), is_harmless)
         self.findings.not_checked.append(GLOBAL_RACES)
 
-    def _add_race(self, report: Report) -> None:
+    def _add_race(self, report: Report, is_harmless: bool) -> None:
         earlier, later = report.accesses
         reader = next((access for access in (later, earlier) if access.verb == "read"), later)
         fault = _fault(Cause.DATA_RACE, f"{self.name} has a race in shared memory", report, reader)
@@ -171,12 +185,15 @@ class _Checker:
             for access in report.accesses
         )
         note = Note(f"shared address {report.address or 0:#x}: {deeds}, with no barrier between", "race")
-        if self.capsule.is_library and not self.capsule.fault:  # they synchronise in ways that racecheck does not know
-            self.findings.not_checked.append(
-                "races in some library kernels, which racecheck suspects even when healthy"
-            )
+        if is_harmless:
+            why = "each of its writes stores the value that is already there"
+        elif self.capsule.is_library and not self.capsule.fault:
+            why = "libraries synchronise in ways that racecheck does not know"
         else:
-            self._add(fault, evidence=[note])
+            return self._add(fault, evidence=[note])
+        self.findings.checked.remove(RACES)
+        self.findings.leads.append(Event(fault=fault, evidence=[note, Note(why, Label.UNPROVEN)]))
+        return None
 
     def unwritten_reads(self) -> None:
         """At their original addresses, the bytes between the buffers are unwritten too, which shows stray reads."""
@@ -211,24 +228,8 @@ class _Checker:
             results += [out / name for name in attempt.outputs]
         if len(results) < 3:
             return True  # one of the fills made it fault
-        for buffer in (
-            buffer for buffer in self.capsule.buffers if buffer.size >= 4 and (results[0] / buffer.file).exists()
-        ):
-            zeroed, again, kept = (
-                np.memmap(f / buffer.file, np.uint32, "r", shape=(buffer.size // 4,)) for f in results
-            )
-            # A sum of atomics is never the same twice, but the fill is a NaN, and that still shows.
-            made_nan = _is_nan(kept) & ~_is_nan(zeroed) & ~_is_nan(again)
-            changed = (zeroed != kept) & ((zeroed == again) | made_nan) & ((kept != 0xFFFFFFFF) | (zeroed != 0))
-            if not self.details.places[buffer.name].holds_pointers and changed.any():
-                return True
-        return False
-
-
-def _is_nan(words: Array) -> Array:
-    """In any floating-point format, going by a word's top bits."""
-    found: Array = words & 0x7FF00000 == 0x7FF00000
-    return found
+        pointers = [name for name, place in self.details.places.items() if place.holds_pointers]
+        return depends_on_fill(self.capsule, results[0], results[1], results[2], pointers)
 
 
 def _on_line(access: Access) -> str:

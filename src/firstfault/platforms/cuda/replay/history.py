@@ -1,5 +1,6 @@
 """Find the last writer of each captured buffer, and its uninitialised bytes."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from firstfault.platforms.cuda.demangle import parameter_types, short_name
 from firstfault.runfolder.recording import Recording
 
 _POISON = 0xFFFFFFFF
+_LIBRARY = re.compile("^_ZN2at|N3cub|cutlass|cublas|cudnn|xmma|nvjet")  # not worth a rerun to check
 _MOST_RANGES = 4096
 _DEVICE_ONLY = (None, "cuMemAlloc", "cuMemAllocPitch", "cuMemAllocAsync", "cuMemAllocFromPoolAsync")
 
@@ -77,6 +79,8 @@ class History:
             return
         first, last = self._writes[0], self._writes[-1]
         buffer.written_by = self._in_words(last) + (", on another stream" if last.on_another_stream else "")
+        if not last.size and not _LIBRARY.search(self._symbol(last)):
+            buffer.writer = self._symbol(last), last.launch
         buffer.writer_may_overlap = last.on_another_stream
         buffer.writer_is_certain = bool(last.size) or (self._type(last) is not None and self._type(last) != "void*")
         if not buffer.writer_is_certain and first.launch != last.launch:

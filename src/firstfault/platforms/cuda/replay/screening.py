@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from firstfault.capsules.format import Capsule
-from firstfault.model.event import Findings
+from firstfault.platforms.api import Checked
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.replay import checking
 from firstfault.platforms.cuda.replay.details import details_of
@@ -19,7 +19,7 @@ from firstfault.platforms.cuda.replay.sanitizer import read_reports
 _IN_TURN = Path(__file__).with_name("in_turn.py")
 
 
-def screen(capsules: Sequence[Capsule], scratch: Path, timeout: float) -> list[Findings | None]:
+def screen(capsules: Sequence[Capsule], scratch: Path, timeout: float) -> list[Checked | None]:
     sanitizer, deadline = checking.find_sanitizer(), time.monotonic() + timeout
     tools: list[tuple[Sequence[str], str, Callable[[Capsule], bool]]] = [
         (checking.MEMCHECK, "keep", lambda capsule: True),
@@ -60,8 +60,8 @@ def _passing(
     return passed
 
 
-def _cleared(capsule: Capsule) -> Findings:
-    findings = Findings(checked=[checking.BOUNDS, checking.RACES], not_checked=[checking.GLOBAL_RACES])
+def _cleared(capsule: Capsule) -> Checked:
+    findings = Checked(checked=[checking.BOUNDS, checking.RACES], not_checked=[checking.GLOBAL_RACES])
     if any(buffer.unwritten is not None for buffer in capsule.buffers):
         findings.checked.append(checking.UNWRITTEN)
     if any(place.may_be_pool for place in details_of(capsule).places.values()):

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Fault, Location, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
 from firstfault.platforms.opencl.recording.arguments import Given
 from firstfault.platforms.opencl.recording.process import Process, is_ordered
@@ -23,6 +24,7 @@ from firstfault.platforms.opencl.recording.stops import (
 from firstfault.runfolder.recording import AtSite, RecordedLaunch
 
 _MOST_RIVALS = 4
+_NEAR_BYTES = 16 << 10  # or an eighth of the buffer: further off, an access may have started from another one
 
 
 class _Breach(AtSite, kw_only=True):
@@ -49,11 +51,30 @@ class _Stale(AtSite, kw_only=True):
 def overruns(process: Process) -> Iterator[Event]:
     breaches = process.recording.rows("opencl-breaches", _Breach)
     yield from (_broken_guard(process, breach) for breach in breaches)
-    for stop in stops_of(process):
-        if stop.kind == StopKind.GUARD_PAGE and not _is_measured(process, stop, breaches):
+    touches = [stop for stop in stops_of(process) if stop.kind == StopKind.GUARD_PAGE]
+    # Threads on different parts of one long overrun touch pages at any distance.
+    beside = {(stop.launches, stop.buffer) for stop in touches if _is_near(stop.buffer_offset, stop.buffer_size)}
+    for stop in touches:
+        is_part = (stop.launches, stop.buffer) in beside and not _is_near(stop.buffer_offset, stop.buffer_size)
+        if not is_part and not _is_measured(process, stop, breaches):
             event = _touched_page(process, stop)
             if process.run.settings.guard_only in (None, event.fault.kernel):
                 yield event
+
+
+def _is_near(offset: int, size: int) -> bool:
+    return max(-offset, offset - size) <= max(_NEAR_BYTES, size // 8)
+
+
+def _clear_bystander(process: Process, event: Event, launch: RecordedLaunch, verb: str, nearest: int) -> None:
+    """Take the blame off a buffer whose guard an access from afar has only landed on."""
+    fault, buffer = event.fault, event.fault.buffer
+    given = {each.handle for each in process.arguments(launch) if each.handle}
+    if buffer and (not buffer.name or (len(given) > 1 and not _is_near(nearest, buffer.size or 0))):
+        distance = counted(max(-nearest, nearest - (buffer.size or 0)), "byte")
+        text = f"it landed {distance} {_side(buffer)}, and may have started from any of the kernel's buffers"
+        fault.summary, fault.buffer = f"{fault.kernel or 'a kernel'} {verb} outside any buffer", None
+        event.evidence[:2] = [Note(text, Label.ADDRESS)]
 
 
 def _is_measured(process: Process, stop: Stop, breaches: list[_Breach]) -> bool:
@@ -111,6 +132,8 @@ def _broken_guard(process: Process, breach: _Breach) -> Event:
     if launch:
         process.place(fault, launch)
         fault.summary = f"{fault.kernel} wrote {_side(buffer)}"
+        nearest = (buffer.offset or 0) + (buffer.reach - 1 if breach.first < 0 else 0)
+        _clear_bystander(process, event, launch, "wrote", nearest)
         _note_rivals(process, event, launch, breach)
     return event
 
@@ -152,6 +175,8 @@ def _touched_page(process: Process, stop: Stop) -> Event:
         _buffer_note(buffer, given),
         Note(f"a guard page was touched at {_at(buffer, given)}", "overrun"),
     ]
+    if launches:
+        _clear_bystander(process, event, launches[0], VERBS[stop.access], buffer.offset or 0)
     return event
 
 

@@ -19,7 +19,7 @@ from firstfault.platforms.opencl.replay.includes import copy_includes, without_s
 
 SOURCE, BINARY = "program.cl", "program.bin"
 OWN_SCRIPT = Path(__file__).with_name("script.py")
-_UNWRITTEN_WORD = 0xFFF9C3D7  # as in native/recorder/opencl/checks/inspect/inspect.h
+UNWRITTEN_WORD = 0xFFF9C3D7  # as in native/recorder/opencl/checks/inspect/inspect.h
 _MOST_GAPS = 4096
 _GLOBAL_VARIABLE = re.compile(rb"^(?:static\s+)?(?:__)?global\s[^(),;*]*[=;]", re.M)
 # pyopencl's scans, reductions and generators
@@ -124,6 +124,7 @@ def _buffer(
     buffer.is_input = False if all(given.write_only for _, given in users) else True if parameter.qualifier else None
     buffer.unwritten = unwritten_ranges(path) if span.is_marked else []
     buffer.written_by, buffer.writer_is_certain = _writer(tables, span), not span.kernel
+    buffer.writer = (tables.name(span.kernel), span.launch) if span.kernel else None
     if (taken.folder / f"{index}-first.bin").exists():
         buffer.results = [moved("-first"), moved("-second")]
     return buffer
@@ -132,7 +133,7 @@ def _buffer(
 def unwritten_ranges(file: Path) -> list[tuple[int, int]]:
     """The words that still hold the mark. Where there are too many runs of them, the longest."""
     words = np.memmap(file, np.uint8, "r")
-    marked = words[: len(words) // 4 * 4].view("<u4") == _UNWRITTEN_WORD
+    marked = words[: len(words) // 4 * 4].view("<u4") == UNWRITTEN_WORD
     runs = 4 * np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
     longest = np.sort(np.argsort(runs[:, 0] - runs[:, 1], kind="stable")[:_MOST_GAPS])
     return [(start, end) for start, end in runs[longest].tolist()]

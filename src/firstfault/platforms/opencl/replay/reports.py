@@ -8,6 +8,7 @@ from firstfault.model.cause import Cause
 from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Dim3, Fault, Launch, Location, Note, Step
 from firstfault.model.label import Label
+from firstfault.model.tag import Tag
 from firstfault.model.wording import counted, triple
 from firstfault.platforms.opencl.replay.packing import SOURCE
 from firstfault.platforms.opencl.sources import listing_around, read_lines
@@ -20,54 +21,71 @@ _OFFSET_BITS = 48  # a simulated address is a buffer's number, from 1, above an 
 _HARMLESS = "Uninitialized value written to local memory"  # it is reported again if anything comes of it
 _SAME_BARRIERS = "Move the barrier out of the condition, and let no work-item return before it."
 _FIXES = {
-    Cause.DATA_RACE: "Put a barrier between the accesses, or make them atomic. Only a new launch orders work-groups.",
+    Cause.DATA_RACE: "Put a barrier between the accesses (with CLK_GLOBAL_MEM_FENCE for global memory), or make them "
+    "atomic. Only a new launch orders work-groups.",
     Cause.UNINITIALIZED_READ: "Write or fill the memory first: OpenCL does not clear new buffers, or local memory.",
 }
-# Each message's start, its cause, and what the kernel did. The most telling come first.
+_READ_AND_WRITE = "has a race between a read and a write of {memory}"
+_TWO_WRITES = "has a race between two writes of {memory}"
+# Each message's start, its cause, and what the kernel did.
 _KINDS = (
     (r"Invalid read of size", Cause.ILLEGAL_ADDRESS, "read {where}"),
     (r"Invalid write of size", Cause.ILLEGAL_ADDRESS, "wrote {where}"),
     (r"Index \(.*\) exceeds static array size", Cause.ILLEGAL_ADDRESS, "indexed past the end of an array"),
     (r"Invalid memory .* not aligned|Unaligned address", Cause.MISALIGNED_ADDRESS, "used a misaligned address"),
     (r"Work-group divergence detected", Cause.DATA_RACE, "has a barrier that only some work-items of a group reach"),
-    (r"Read-write data race", Cause.DATA_RACE, "has a race between a read and a write of {memory}"),
-    (r"Write-write data race", Cause.DATA_RACE, "has a race between two writes of {memory}"),
+    (r"Read-write data race", Cause.DATA_RACE, _READ_AND_WRITE),
+    (r"Write-write data race", Cause.DATA_RACE, _TWO_WRITES),
     (r"Uninitialized|Controlflow depends on uninit", Cause.UNINITIALIZED_READ, "used a value that was never written"),
 )  # fmt: skip
 
 
+def has_reports(log: str) -> bool:
+    return any(not headline.startswith(_HARMLESS) for headline, _ in _MESSAGE.findall(log))
+
+
 def events_in(log: str, capsule: Capsule) -> list[Event]:
-    """One for each kind of fault and line, the most telling first."""
+    """Return one event for each kind of fault and line, the most telling first."""
     events: dict[tuple[str, Location | None], Event] = {}
-    for event in _all_events(log, capsule):
-        events.setdefault((event.fault.summary, event.fault.source), event)
+    kinds_by_address: dict[str, set[str]] = {}
+    for event, what, address in _all_events(log, capsule):
+        first = events.setdefault((event.fault.summary, event.fault.source), event)
+        kinds_by_address.setdefault(address, set()).add(what)
+        if kinds_by_address[address] >= {_READ_AND_WRITE, _TWO_WRITES}:
+            first.tags |= {Tag.LOST_UPDATE}
     # An update is a read and then a write, and the write is what does the harm.
     for summary, source in list(events):
         if " wrote " in summary:
             events.pop((summary.replace(" wrote ", " read ", 1), source), None)
-    causes = [cause for _, cause, _ in _KINDS]
-    ordered = sorted(events.values(), key=lambda event: causes.index(event.fault.cause))
+    # A stray access and a divergent barrier can each lead to the other, so they keep the order of the log.
+    rank = {Cause.DATA_RACE: 1, Cause.UNINITIALIZED_READ: 2}
+    ordered = sorted(
+        events.values(), key=lambda e: 0 if Tag.DIVERGENT_BARRIER in e.tags else rank.get(e.fault.cause, 0)
+    )
     # What a stray read yields counts as never written.
-    if ordered and ordered[0].fault.cause is Cause.ILLEGAL_ADDRESS:
+    if any(event.fault.cause is Cause.ILLEGAL_ADDRESS for event in ordered):
         return [event for event in ordered if event.fault.cause is not Cause.UNINITIALIZED_READ]
     return ordered
 
 
-def _all_events(log: str, capsule: Capsule) -> Iterator[Event]:
+def _all_events(log: str, capsule: Capsule) -> Iterator[tuple[Event, str, str]]:
+    """Yield each message as an event, with its kind and its address."""
     lines = read_lines(capsule.file(SOURCE))
     for headline, body in _MESSAGE.findall(log):
         for pattern, cause, what in _KINDS:
             if re.match(pattern, headline) and not headline.startswith(_HARMLESS):
                 event = _event(capsule, headline, cause, what)
                 _locate(event, capsule, body, lines)
-                yield event
+                yield event, what, headline.partition(" at ")[2]
 
 
 def _event(capsule: Capsule, headline: str, cause: Cause, what: str) -> Event:
     fault = Fault(cause=cause, summary="", kernel=capsule.kernel, launched_from=capsule.launched_from)
     fault.launch = Launch(number=capsule.launch, grid=capsule.grid, block=capsule.block, arguments=capsule.arguments)
     event = Event(fault=fault, evidence=[Note(headline, "Oclgrind")])
-    if fix := _SAME_BARRIERS if "divergence" in headline else _FIXES.get(cause):
+    if "divergence" in headline:
+        event.tags = frozenset({Tag.DIVERGENT_BARRIER})
+    if fix := _SAME_BARRIERS if event.tags else _FIXES.get(cause):
         event.next_steps.append(Step(fix))
     address = _ADDRESS.search(headline)
     space = address[1] if address else "global"

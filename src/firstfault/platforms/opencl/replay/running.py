@@ -19,11 +19,12 @@ from firstfault.platforms.opencl.arming import arm
 from firstfault.platforms.opencl.recording import read_run
 from firstfault.platforms.opencl.replay.details import details_of
 from firstfault.platforms.opencl.replay.packing import BINARY, OWN_SCRIPT, SOURCE
-from firstfault.runfolder.folder import create_run
+from firstfault.runfolder.folder import SavedRun, create_run
 from firstfault.runfolder.settings import Settings
 from firstfault.watch.environment import unwatched_environment, watched_environment
 
 _DEVICE = re.compile(r"^device: (.+)", re.M)
+_LISTED = re.compile(r"^(opencl:\d+) is (.*\S)", re.M)
 _FINISHED = re.compile(r"^run (\d+) finished in ([\d.]+) s$", re.M)
 # These say that the device cannot run it, and nothing of the launch.
 _NOT_THE_LAUNCH = (Cause.BUILD_FAILURE, Cause.ARCH_MISMATCH, Cause.NO_DEVICE, Cause.INVALID_API_USE)
@@ -41,9 +42,13 @@ class Ended(NamedTuple):
         return (errors or lines or [f"it ended with status {self.status}"])[-1].strip()[:300]
 
 
-def script_command(capsule: Capsule, *options: str) -> list[str]:
+def require_pyopencl() -> None:
     if not find_spec("pyopencl"):
         raise CannotReplay("replaying an OpenCL capsule needs pyopencl", command="pip install pyopencl")
+
+
+def script_command(capsule: Capsule, *options: str) -> list[str]:
+    require_pyopencl()
     details_of(capsule)
     capsule.file(SOURCE if SOURCE in capsule.files else BINARY)
     return [sys.executable, str(OWN_SCRIPT), str(capsule.path), *options]
@@ -55,14 +60,26 @@ def run_script(command: Sequence[str], environment: Mapping[str, str], timeout: 
         return Ended(child.pid, children.wait(child, timeout), output.read().decode(errors="replace"))
 
 
-def replay(capsule: Capsule, device: str | None, repeat: int, scratch: Path, timeout: float) -> Replayed:
+def device_names(timeout: float) -> dict[str, str]:
+    """Return the devices' names, by what --device calls them."""
+    ended = run_script([sys.executable, str(OWN_SCRIPT), "--list"], unwatched_environment(), timeout)
+    return dict(_LISTED.findall(ended.output))
+
+
+def guarded_run(command: list[str], work: Path, hang_after: float | None = None) -> tuple[SavedRun, dict[str, str]]:
+    """Make a run folder in `work`, and return it with the environment that records into it."""
+    run, base = create_run(command, Settings(guard=True, hang_after=hang_after), work / "run"), unwatched_environment()
+    return run, watched_environment(run, base, [arm(run.settings, run.path, base)])
+
+
+def replay(
+    capsule: Capsule, device: str | None, repeat: int, scratch: Path, timeout: float, flags: Sequence[str] = ()
+) -> Replayed:
     work = Path(tempfile.mkdtemp(dir=scratch))
     options = [f"--repeat={repeat}", f"--out={work / 'out'}", *([f"--device={device}"] if device else [])]
-    command = script_command(capsule, *options)
+    command = script_command(capsule, *options, *flags)
     hung = capsule.fault is not None and capsule.fault.cause is Cause.DEVICE_HANG
-    run = create_run(command, Settings(guard=True, hang_after=min(timeout / 2, 10) if hung else None), work / "run")
-    base = unwatched_environment()
-    environment = watched_environment(run, base, [arm(run.settings, run.path, base)])
+    run, environment = guarded_run(command, work, min(timeout / 2, 10) if hung else None)
     run.pid, run.exit_status, output = ended = run_script(command, environment, timeout)
 
     findings = read_run(run)

@@ -4,8 +4,8 @@ import shutil
 import time
 
 from firstfault.capsules.taken import recordings
-from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Action, Cause
-from firstfault.model.fault import Fault
+from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Action, Cause, Certainty
+from firstfault.model.fault import Fault, Note
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
@@ -28,13 +28,15 @@ def locate(command: list[str], plan: Plan) -> Look:
             return Look(verdict=traced, used_device=used_device)
         if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
             return Look(verdict=seen.verdict, used_device=used_device)
+        symptom = seen.verdict.fault.cause if seen.verdict.fault else None
         verdict = _after_first_run(session, seen)
     finally:
         shutil.rmtree(session.scratch, ignore_errors=True)
+    verdict.warnings = list({note.text: note for note in verdict.warnings}.values())
     verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
     kept = [step for step in verdict.next_steps if step.action not in _DONE_HERE]
     verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
-    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out, passed=session.passed)
+    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out, passed=session.passed, symptom=symptom)
 
 
 def _after_first_run(session: Session, seen: Watched) -> Verdict:
@@ -44,14 +46,26 @@ def _after_first_run(session: Session, seen: Watched) -> Verdict:
     fault = seen.verdict.fault
     if fault and fault.cause not in IN_A_KERNEL | HOST_FAILURES | BAD_VALUES:
         return seen.verdict  # a refused launch or a missing driver: there is no launch to replay
-    if fault and fault.kernel and _is_in_a_kernel(fault):
-        return reproduce(session, seen)
     guarded = session.with_guards(seen)
-    for each in (guarded, seen):
-        if each and _is_in_a_kernel(each.verdict.fault):
-            each.verdict.exit_status = seen.verdict.exit_status
-            return reproduce(session, each)
-    return survey(session, seen.verdict, guarded)
+    if guarded and _comes_first(guarded.verdict.fault, fault):
+        guarded.verdict.exit_status = seen.verdict.exit_status
+        later = seen.verdict.summary
+        if fault and guarded.verdict.fault and fault.kernel and fault.kernel != guarded.verdict.fault.kernel:
+            others = [note for note in guarded.verdict.consequences if note.text != later]
+            guarded.verdict.consequences = [Note(f"perhaps: {later}", certainty=Certainty.INFERRED), *others]
+        return reproduce(session, guarded)
+    return reproduce(session, seen) if _is_in_a_kernel(fault) else survey(session, seen.verdict, guarded)
+
+
+def _comes_first(guarded: Fault | None, plain: Fault | None) -> bool:
+    """Return whether guards found a fault before the one that a plain run shows, or placed one that it could not."""
+    if not guarded or not _is_in_a_kernel(guarded):
+        return False
+    if not plain or not plain.kernel or not _is_in_a_kernel(plain):
+        return True
+    ours, theirs = (fault.launch.number if fault.launch else None for fault in (guarded, plain))
+    is_overrun = guarded.cause is Cause.ILLEGAL_ADDRESS and guarded.buffer is not None
+    return is_overrun and (ours < theirs if ours and theirs else guarded.kernel not in (None, plain.kernel))
 
 
 def _is_in_a_kernel(fault: Fault | None) -> bool:

@@ -1,33 +1,28 @@
 """When no run has located a fault, check a sample of the launches alone, then run every launch twice."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from firstfault.capsules.agreement import Likeness, buffer_agreement
-from firstfault.capsules.format import Capsule
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, Taken, kind_of, recordings, symbol_of, timings_in
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.coverage import Unseen
 from firstfault.model.event import Event
-from firstfault.model.fault import Note, Reproducer
+from firstfault.model.fault import Note
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
-from firstfault.platforms.api import CannotReplay
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.settings import Settings
-from firstfault.workflows.diagnosis.locate.reproduce import add_capsule
+from firstfault.workflows.diagnosis.locate.check_launches import LONGEST_CHECK, LaunchChecks, some_kernels
+from firstfault.workflows.diagnosis.locate.first_fault import blame, blame_upstream
 from firstfault.workflows.diagnosis.locate.session import Session, Watched
-from firstfault.workflows.replay.pack import CAPSULE, pack, raise_the_limit, replayer_of, short_name
+from firstfault.workflows.replay.pack import raise_the_limit, short_name
 from firstfault.workflows.replay.trials import Replay, disagreement
 
 _SAMPLES_ACROSS_DEVICES = 64  # of each kernel and shape
-_LONGEST_CHECK = 90.0  # seconds, so that one slow kernel cannot take the others' turn
 _REPEATS = 20
 _NEAR_A_WATCHDOG = 1.0  # seconds
 _NAMES_SHOWN = 3
@@ -47,23 +42,30 @@ def survey(session: Session, verdict: Verdict, guarded: Watched | None) -> Verdi
 class _Survey:
     def __init__(self, session: Session, verdict: Verdict) -> None:
         self.session, self.verdict = session, verdict
+        self.checks = LaunchChecks(session)
         self.slowest: Counter[str] = Counter()  # nanoseconds, by kernel
 
     def carry_out(self) -> Verdict:
         samples = self._sample()
-        found = self._across_devices(samples) or self._check(samples) or self._run_twice()
+        shapes = {(w.capsule.kernel, w.capsule.grid, w.capsule.block): w for w in reversed(samples)}
+        found = (
+            self._across_devices(samples)
+            or self._blame_checked(self.checks.check_samples(list(shapes.values())))
+            or self._run_twice()
+            or self._blame_checked(self.checks.check_others())
+        )
+        if not found:
+            blind_spots, self.verdict.not_checked = self.verdict.not_checked, []
+            was_checked = self.checks.report(self.verdict)
+            self.verdict.not_checked[:0] = [b for b in blind_spots if not (was_checked and b in set(Unseen))]
+        verdict = found or self.verdict
         for name, nanoseconds in self.slowest.most_common(_NAMES_SHOWN):
             if nanoseconds / 1e9 >= _NEAR_A_WATCHDOG:
                 text = (
                     f"{name} ran for {nanoseconds / 1e9:.1f} s. Where a GPU drives a display, a watchdog ends a launch"
                 )
-                self.verdict.warnings.append(Note(f"{text} after 2 s on Windows, and some 5 to 10 s on Linux"))
-        return found or self.verdict
-
-    def _work_on(self, capsule: Capsule) -> Replay:
-        replayer = replayer_of(capsule.kind)
-        assert replayer is not None
-        return Replay(capsule, replayer, self.session.scratch)
+                verdict.warnings.append(Note(f"{text} after 2 s on Windows, and some 5 to 10 s on Linux"))
+        return verdict
 
     def _capture(self, request: Request, share: float, *, guard: bool) -> tuple[SavedRun, list[Taken]]:
         run, found = self.session.capture(Settings(guard=guard, dump=False), request, self.session.patience(share))
@@ -79,86 +81,36 @@ class _Survey:
                 taken
             )
         for why, refused in reasons.items():
-            names = _some([short_name(taken.kind, taken.symbol) for taken in refused])
+            names = some_kernels([short_name(taken.kind, taken.symbol) for taken in refused])
             self.session.not_checked.append(f"{what} of {names}: {why or 'the program ended first'}")
             if refused[0].row.state == State.TOO_LARGE and not self.session.next_steps:
                 sizes = sum(taken.row.bytes for taken in found)
                 self.session.next_steps.append(raise_the_limit(2 * sizes))
 
-    def _sample(self) -> list[Capsule]:
+    def _sample(self) -> list[Replay]:
         if not self.session.start("capturing a launch of each kernel and shape"):
             return []
         each = _SAMPLES_ACROSS_DEVICES if len(self.session.plan.devices) > 1 else 1
         _, found = self._capture(Request(mode=Mode.SAMPLE, samples=each), 0.3, guard=True)
         self._left_out("a check", found)
         passed = [taken for taken in found if taken.row.state in (State.PASSED, State.FAULTED)]
-        return [pack(taken, self.session.scratch / f"sample-{number}") for number, taken in enumerate(passed)]
+        return [self.session.work_on(taken) for taken in passed]
 
-    def _check(self, samples: list[Capsule]) -> Verdict | None:
-        shapes = {(capsule.kernel, capsule.grid, capsule.block): capsule for capsule in reversed(samples)}
-        # The user's own kernels come first, in case the time runs out.
-        works = [self._work_on(c) for c in sorted(shapes.values(), key=lambda c: (c.is_library, c.launch or 0))]
-        if not works or not self.session.start(f"checking {counted(len(works), 'launch', 'launches')} in isolation"):
+    def _blame_checked(self, work: Replay | None) -> Verdict | None:
+        if not work:
             return None
-        deadline = time.monotonic() + self.session.left(0.6)
+        event = work.checks.events[0]
+        earlier = blame_upstream(self.session, self.verdict, work, event.fault)
+        return earlier or blame(self.session, self.verdict, work, event)
 
-        self._screen(works, self.session.left(0.4))
-
-        def check(work: Replay) -> Replay:
-            if not work.checks.checked and (left := deadline - time.monotonic()) > 1:
-                work.check(None, min(left, _LONGEST_CHECK))
-            return work
-
-        pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4))
-        try:
-            faulty = next((work for work in pool.map(check, works) if work.checks.events), None)
-        finally:
-            pool.shutdown(cancel_futures=True)
-        if faulty:
-            return self._blame(faulty, faulty.checks.events[0], confirmed=True)
-        self._tell_of_checks(works)
-        return None
-
-    def _screen(self, works: list[Replay], timeout: float) -> None:
-        replayer = replayer_of(works[0].capsule.kind)
-        alike = [work for work in works if work.capsule.kind == works[0].capsule.kind]
-        if replayer and replayer.screen and len(alike) > 1:
-            with suppress(CannotReplay):  # each one's own check then says why
-                cleared = replayer.screen([work.capsule for work in alike], self.session.scratch, timeout)
-                for work, findings in zip(alike, cleared, strict=True):
-                    work.checks = findings or work.checks
-
-    def _tell_of_checks(self, works: list[Replay]) -> None:
-        verdict, session = self.verdict, self.session
-        done = [work for work in works if work.checks.checked and not work.gaps]
-        if done:
-            checks = ", ".join(dict.fromkeys(what for work in done for what in work.checks.checked))
-            text = (
-                f"{counted(len(done), 'launch', 'launches')}, one of each kernel and shape, passed checks of {checks}"
-            )
-            verdict.evidence.append(Note(text, "sampled"))
-            verdict.not_checked = [each for each in verdict.not_checked if each not in set(Unseen)]
-            verdict.not_checked += ["stray reads and races in the launches that were not sampled"]
-            verdict.not_checked += [each for work in done for each in work.checks.not_checked]
-            session.ruled_out.append(text)
-        gaps = list(dict.fromkeys(gap for work in works for gap in work.gaps))
-        session.not_checked += gaps[:_NAMES_SHOWN] + (
-            [f"{len(gaps) - _NAMES_SHOWN} more like these"] if len(gaps) > _NAMES_SHOWN else []
-        )
-        if skipped := [work.name for work in works if not work.checks.checked and not work.gaps]:
-            session.out_of_time(f"checking {_some(skipped)}")
-        for work in works:
-            verdict.warnings += [note for note in work.checks.warnings if note not in verdict.warnings]
-            session.next_steps += work.obstacles.next_steps
-
-    def _across_devices(self, samples: list[Capsule]) -> Verdict | None:
+    def _across_devices(self, samples: list[Replay]) -> Verdict | None:
         devices = self.session.plan.devices
         step = f"replaying {counted(len(samples), 'launch', 'launches')} on {len(devices)} devices"
         if len(devices) < 2 or not samples or not self.session.start(step):
             return None
         deadline = time.monotonic() + self.session.left(0.6)
         agreed = 0
-        for work in map(self._work_on, samples):
+        for work in samples:
             if time.monotonic() > deadline:
                 self.session.out_of_time(f"comparing the devices on launch {work.capsule.launch:,} and later ones")
                 break
@@ -178,21 +130,23 @@ class _Survey:
         assert found.fault is not None
         earlier = Note(f"the devices agree on the {counted(agreed, 'captured launch', 'captured launches')} before it")
         event = Event(fault=found.fault, evidence=found.evidence + ([earlier] if agreed else []))
-        verdict = self._blame(work, self._with_its_reason(work, event), confirmed=True)
+        verdict = blame(self.session, self.verdict, work, self._with_its_reason(work, event))
         verdict.comparison = found.comparison
         return verdict
 
     def _with_its_reason(self, work: Replay, wrong: Event) -> Event:
         """A checker's finding, if there is one, says why the results differ."""
         if self.session.start(f"checking {work.name} for the reason"):
-            work.check(None, min(self.session.left(0.7), _LONGEST_CHECK))
+            work.check(None, min(self.session.left(0.7), LONGEST_CHECK))
         self.session.not_checked += work.gaps + work.checks.not_checked
         self.session.next_steps += work.obstacles.next_steps
-        if not work.checks.events:
+        # Results that differ show what a race can do.
+        if not (reasons := work.checks.events + work.checks.leads):
             self.session.ruled_out += [f"{work.name} passes a check of {what}" for what in work.checks.checked]
             self.session.passed += work.checks.checked
             return wrong
-        reason = work.checks.events[0]
+        reason, work.checks.leads = reasons[0], []
+        reason.evidence = [note for note in reason.evidence if note.label != Label.UNPROVEN]
         reason.evidence += [Note(wrong.fault.summary, "effect"), *wrong.evidence]
         return reason
 
@@ -201,7 +155,7 @@ class _Survey:
             return None
         run, found = self._capture(Request(mode=Mode.TWICE), 0.6, guard=False)
         for taken in (taken for taken in found if taken.row.state == State.DISAGREED):
-            work = self._work_on(pack(taken, self.session.scratch / f"twice-{taken.recording.folder.name}"))
+            work = self.session.work_on(taken)
             if verdict := self._blame_disagreement(work):
                 return verdict
             self.session.not_checked.append(f"a second run of the launches after {work.name}")
@@ -239,34 +193,6 @@ class _Survey:
             )
             return None
         event = self._with_its_reason(work, wrong)
-        verdict = self._blame(work, event, confirmed=varies or event is not wrong)
+        verdict = blame(self.session, self.verdict, work, event, confirmed=varies or event is not wrong)
         verdict.comparison = holder.comparison
         return verdict
-
-    def _blame(self, work: Replay, event: Event, *, confirmed: bool) -> Verdict:
-        capsule, before = work.capsule, self.verdict
-        capsule.fault = fault = work.placed(event.fault)
-        fault.certainty = Certainty.CONFIRMED if confirmed else Certainty.OBSERVED
-        fault.device_name = capsule.device
-        capsule.path = capsule.path.rename(self.session.folder / CAPSULE)
-        capsule.seal()
-        self.verdict = verdict = Verdict(
-            outcome=Outcome.FAULT,
-            summary=fault.summary,
-            fault=fault,
-            evidence=event.evidence,
-            consequences=[Note(f"perhaps: {before.summary}", certainty=Certainty.INFERRED)] if before.fault else [],
-            warnings=before.warnings + work.checks.warnings,
-            not_checked=work.checks.not_checked,
-            next_steps=event.next_steps,
-            reproducer=Reproducer(str(capsule.path), confirmed),
-            exit_status=before.exit_status,
-        )
-        add_capsule(self.session, verdict, capsule)
-        return verdict
-
-
-def _some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    others = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {counted(others, 'other kernel')}" if others > 0 else "")

@@ -1,0 +1,115 @@
+"""Name a launch as the fault, after looking upstream for an earlier launch that spoiled its inputs."""
+
+import numpy as np
+
+from firstfault.capsules.format import Capsule, CapturedBuffer
+from firstfault.capsules.taken import Taken
+from firstfault.capsules.upstream import trace_inputs
+from firstfault.capsules.variants import variant
+from firstfault.model.cause import Certainty, Outcome
+from firstfault.model.event import Event
+from firstfault.model.fault import Fault, Note, Reproducer
+from firstfault.model.verdict import Verdict
+from firstfault.workflows.diagnosis.locate.session import Session
+from firstfault.workflows.replay.pack import CAPSULE, check_step, keep, size_note
+from firstfault.workflows.replay.trials import Replay
+
+_MOST_WRITERS = 8  # launches to check, upstream of one fault
+_WINDOW = 16  # launches that one rerun captures
+_LONGEST_CHECK = 60.0  # seconds
+
+
+def blame(session: Session, before: Verdict, work: Replay, event: Event, *, confirmed: bool = True) -> Verdict:
+    """Return the verdict that this launch's `event` is the fault. `before` is what was known of the program."""
+    capsule = work.capsule
+    capsule.fault = fault = work.placed(event.fault)
+    if confirmed and fault.certainty is Certainty.OBSERVED:
+        fault.certainty = Certainty.CONFIRMED
+    fault.device_name = capsule.device
+    keep(capsule, session.folder / CAPSULE, work.checks.expected)
+    verdict = Verdict(outcome=Outcome.FAULT, summary=fault.summary, fault=fault, exit_status=before.exit_status)
+    verdict.evidence, verdict.next_steps, verdict.comparison = event.evidence, event.next_steps, event.comparison
+    verdict.consequences = [Note(f"perhaps: {before.summary}", certainty=Certainty.INFERRED)] if before.fault else []
+    verdict.warnings, verdict.not_checked = before.warnings + work.warnings, work.checks.not_checked
+    verdict.reproducer = Reproducer(str(capsule.path), confirmed)
+    if work.checks.expected:
+        session.passed += work.checks.checked
+        session.ruled_out += [f"{work.name} passes a check of {what}" for what in work.checks.checked]
+    add_capsule(session, verdict, capsule)
+    return verdict
+
+
+def add_capsule(session: Session, verdict: Verdict, capsule: Capsule) -> None:
+    session.plan.say("tracing its inputs upstream")
+    verdict.evidence += [*trace_inputs(capsule), size_note(capsule)]
+    verdict.not_checked += [f"what the capsule lacks: {each}" for each in capsule.missing]
+    session.next_steps.insert(0, check_step(capsule))
+
+
+def blame_upstream(session: Session, before: Verdict, victim: Replay, fault: Fault) -> Verdict | None:
+    """Return a verdict on an earlier launch, if its own fault spoiled an input on which `fault` depends."""
+    inputs = [buffer for buffer in _written_inputs(victim.capsule) if buffer.writer and buffer.writer[1]]
+    if victim.checks.expected:  # a driver that gets it wrong is at fault, whatever the inputs
+        return None
+    if not inputs or not session.start(f"checking the launches that wrote the inputs of {victim.name}"):
+        return None
+    for work, buffer in _faulty_writers(session, inputs):
+        event = (work.checks.events + work.doubts)[0]
+        if _goes_away(session, victim, fault, buffer, work):
+            work.doubts = []
+            verdict = blame(session, before, work, event)
+            spoiled = f"{buffer.name}, which comes from that launch, made it fail: {fault.summary}"
+            verdict.consequences = [Note(spoiled, certainty=Certainty.CONFIRMED)]
+            return verdict
+        earlier = f"earlier, in launch {work.capsule.launch:,}, {event.fault.summary}"
+        before.warnings.append(Note(f"{earlier}; but {victim.name} also fails with other values in {buffer.name}"))
+    return None
+
+
+def _written_inputs(capsule: Capsule) -> list[CapturedBuffer]:
+    return [buffer for buffer in capsule.buffers if buffer.writer and buffer.is_input is not False]
+
+
+def _faulty_writers(session: Session, inputs: list[CapturedBuffer]) -> list[tuple[Replay, CapturedBuffer]]:
+    """Return the faulty launches upstream, the earliest first, each with the input that it leads to."""
+    waiting = {buffer.writer: buffer for buffer in inputs if buffer.writer}
+    captured: dict[tuple[str, int], Taken] = {}
+    faulty = []
+    for _ in range(_MOST_WRITERS):
+        if not waiting or session.left() < 2 * session.first_seconds + 1:
+            break
+        _, number = writer = max(waiting, key=lambda each: each[1])
+        buffer = waiting.pop(writer)
+        work = session.works.get(writer)
+        if not (work and (work.checks.checked or work.capsule.is_library)):
+            if writer not in captured:
+                first = min(other for _, other in (writer, *waiting) if other > number - _WINDOW)
+                found = session.capture_launches(max(first - _WINDOW // 4, 1), number)
+                captured = {(taken.symbol, taken.row.launch): taken for taken in found}
+            work = session.work_on(captured.pop(writer)) if writer in captured else None
+            if work and not work.capsule.is_library:
+                work.check(None, min(session.left(0.5), _LONGEST_CHECK))
+        if not work or work.capsule.is_library:
+            continue
+        faulty += [(work, buffer)] if work.checks.events + work.doubts and work.capsule.path.exists() else []
+        for earlier in _written_inputs(work.capsule):
+            if earlier.writer and 0 < earlier.writer[1] < number:
+                waiting.setdefault(earlier.writer, buffer)
+    return faulty[::-1]
+
+
+def _goes_away(session: Session, victim: Replay, fault: Fault, buffer: CapturedBuffer, writer: Replay) -> bool:
+    """Return whether the launch passes with other contents in `buffer`: the writer's right result, or plain ones."""
+    right = [writer.checks.expected / each.file for each in writer.capsule.buffers] if writer.checks.expected else []
+    contents = [file.read_bytes() for file in right if file.stat().st_size == buffer.size]
+    contents += [bytes(buffer.size), np.ones(buffer.size // 4 + 1, "<u4").tobytes()[: buffer.size]]
+    needs_checker = not any(run.event for run in victim.runs)
+    for data in contents:
+        work = session.work_on(variant(victim.capsule, session.scratch, {buffer.file: data}))
+        if needs_checker:
+            work.check(None, min(session.left(0.3), _LONGEST_CHECK))
+        else:
+            work.run(None, 1, min(session.left(0.3), _LONGEST_CHECK))
+        if not work.gaps and not work.event_like(fault):
+            return True
+    return False
