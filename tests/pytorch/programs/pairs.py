@@ -327,6 +327,7 @@ def assorted(_):
     ]
     with torch.device(DEVICE):
         convolution = nn.Sequential(nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout())
+        results.append(torch.compile(torch.cos, backend="eager")(x))
     results += [convolution(x), torch.jit.trace(copy.deepcopy(convolution).eval(), x)(x)]
     results += torch.autograd.grad(
         torch.autograd.grad(x.requires_grad_().pow(3).sum(), x, create_graph=True)[0].sum(), x

@@ -102,28 +102,33 @@ class Observer(TorchFunctionMode):
             return None
 
     def enter_in_this_thread(self) -> None:
-        """Go to the bottom of the stack, so that the program's own modes come and go above this one."""
-        others = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
-        for mode in (self, *reversed(others)):
-            _C._push_on_torch_function_stack(mode)
+        """Go beneath the program's own modes, which come and go. Only the default device's must stay at the bottom."""
+        stack = _get_current_function_mode_stack()
+        at = sum(type(mode).__name__ == "DeviceContext" for mode in stack[:1])
+        _set_stack([*stack[:at], self, *stack[at:]])
         self.thread.entered = True
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
         """Take the mode off this thread's stack, so that the code inside runs exactly as it would without us."""
-        thread = self.thread
+        thread, stack = self.thread, _get_current_function_mode_stack()
         was_hidden, thread.hidden = thread.hidden, True
-        if present := any(mode is self for mode in _get_current_function_mode_stack()):
-            stack = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
-            for mode in reversed(stack):
-                if mode is not self:
-                    _C._push_on_torch_function_stack(mode)
+        others = [mode for mode in stack if mode is not self]
+        if present := len(others) < len(stack):
+            _set_stack(others)
         try:
             yield
         finally:
             thread.hidden = was_hidden
             if present:
                 self.enter_in_this_thread()
+
+
+def _set_stack(modes: list[Any]) -> None:
+    for _ in range(_C._len_torch_function_stack()):
+        _C._pop_torch_function_stack()
+    for mode in modes:
+        _C._push_on_torch_function_stack(mode)
 
 
 _never_compile(Observer.__torch_function__, or_callees=False)

@@ -29,7 +29,7 @@ def generator_row(
     if function.name == "scaled_dot_product_attention" and not kwargs.get("dropout_p"):
         return []
     if (generator := kwargs.get("generator")) is None:
-        device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else "cpu"))
+        device = torch.device(kwargs.get("device") or (tensors[0].device if tensors else torch.get_default_device()))
         if device.type == "cuda" and torch.cuda.is_initialized():
             generator = torch.cuda.default_generators[
                 torch.cuda.current_device() if device.index is None else device.index
