@@ -4,10 +4,12 @@ The first group differs by a fault. The second differs only in ways that must co
 """
 
 import copy
+import functools
 import io
 import math
 import os
 import threading
+import time
 
 import numpy as np
 import torch
@@ -202,6 +204,35 @@ def unrepeatable(bad):
     print(y.tolist())
 
 
+def no_zero_grad(bad):
+    model = network()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(3):
+        if not bad:
+            optimizer.zero_grad()
+        loss_of(model(batch(step)[0]), batch(step)[1]).backward()
+        optimizer.step()  # @no_zero_grad
+
+
+def clips_before_unscaling(bad):
+    model, scaler = network(), torch.amp.GradScaler(DEVICE, 1024.0)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    scaler.scale(loss_of(model(batch(0)[0]), batch(0)[1])).backward()
+    if not bad:
+        scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), 50.0)  # @clips_before_unscaling
+    scaler.step(optimizer)
+    scaler.update()
+
+
+def reused_array(bad):
+    model, array = network().cpu(), np.ones((2, 7, 6), "float32")
+    x = torch.from_numpy(array)
+    for step in range(2):
+        array += 1 + step * bad
+        print(model(x).sum().item())  # @reused_array
+
+
 # These differ in ways that are no fault.
 
 
@@ -278,6 +309,18 @@ def scaled(other):
         scaler.scale(loss_of(model(x), labels)).backward()
         scaler.step(optimizer)
         scaler.update()
+
+
+def zeroed_in_place(other):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+    optimizer.zero_grad = functools.partial(optimizer.zero_grad, set_to_none=not other)
+    return train(model, optimizer=optimizer)
+
+
+def wrapped_and_timed(other):
+    model = nn.Sequential(network()) if other else network()
+    return train(model, each_step=lambda step: print(torch.tensor([time.time() % 1]).item()))
 
 
 def closure(other):

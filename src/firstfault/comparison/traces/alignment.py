@@ -25,13 +25,24 @@ def operator_of(site: Site) -> str:
     return _SAME_OPERATOR.get(site.operator, site.operator.removesuffix("_"))
 
 
-def _role(site: Site) -> Hashable:
+def _wrapping(one: Graph, other: Graph) -> str:
+    """Return what a wrapper has put before the names in one run's model, such as `base_model.model.`."""
+    mine, theirs = (
+        [site.name for site in graph.trace.sites if site.kind is RowKind.WEIGHT and site.name] for graph in (one, other)
+    )
+    if not mine or not set(mine).isdisjoint(theirs):
+        return ""
+    return next((mine[0].removesuffix(name) for name in theirs if mine[0].endswith(f".{name}")), "")
+
+
+def _role(site: Site, wrapping: str) -> Hashable:
     """Return what two sites share if their values may be partners."""
+    name, module = (text and text.removeprefix(wrapping) for text in (site.name, site.module))
     if site.kind in _WEIGHTS:
-        return RowKind.WEIGHT, site.name
+        return RowKind.WEIGHT, name
     if site.kind in (*_NAMED, RowKind.INPUT, RowKind.PREDICTION, RowKind.LOSS):
-        return site.kind, site.name
-    return site.kind, site.name, site.module, operator_of(site)
+        return site.kind, name
+    return site.kind, name, module, operator_of(site)
 
 
 def _key(*parts: NDArray[Any]) -> NDArray[np.uint64]:
@@ -68,10 +79,10 @@ def _in_order(one: NDArray[Any], other: NDArray[Any], unequal: str = "none") -> 
 class Side:
     """One run's part in an alignment."""
 
-    def __init__(self, graph: Graph, roles: dict[Hashable, int]) -> None:
+    def __init__(self, graph: Graph, roles: dict[Hashable, int], wrapping: str) -> None:
         self.graph = graph
         self.partners = np.full(graph.size, -1, np.int32)
-        self.roles = graph.by_site(lambda site: roles.setdefault(_role(site), len(roles)), np.int32)
+        self.roles = graph.by_site(lambda site: roles.setdefault(_role(site, wrapping), len(roles)), np.int32)
         # A weight belongs to the step that begins with it, whether it was loaded or updated.
         self.steps = graph.steps + graph.is_a(RowKind.UPDATE)
         ends = graph.by_site(lambda site: site.kind is RowKind.PREDICTION and site.name == "0", np.bool_)
@@ -88,7 +99,8 @@ class Side:
 class Alignment:
     def __init__(self, first: Graph, second: Graph, *, all_split: bool = False) -> None:
         roles: dict[Hashable, int] = {}
-        self.a, self.b = self.sides = Side(first, roles), Side(second, roles)
+        self.a, self.b = Side(first, roles, _wrapping(first, second)), Side(second, roles, _wrapping(second, first))
+        self.sides = self.a, self.b
         self.offset = self._resumed_at()  # B's step 0 is this step of A's
         self.b.steps += self.offset
         steps_a, steps_b = (side.steps[~side.graph.is_a(RowKind.UPDATE)] for side in self.sides)

@@ -27,21 +27,21 @@ _CHUNK = 1 << 16
 _TINY = 1e-12  # the distance of values whose bits differ, however slightly
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # A result may be small beside its operands, and then keeps their absolute error.
-_CANCELLING = _names("add sub rsub mean sum nansum cumsum diff addcmul addcdiv lerp mse_loss l1_loss var std")
+_CANCELLING = names("add sub rsub mean sum nansum cumsum diff addcmul addcdiv lerp mse_loss l1_loss var std")
 # The absolute error of the operand is the relative error of the result.
-_EXPONENTIAL = _names("""
+_EXPONENTIAL = names("""
     softmax log_softmax exp sigmoid logsumexp cross_entropy scaled_dot_product_attention
     binary_cross_entropy_with_logits""")
 # The operand's whole difference may lie in the part that these pick.
-_SELECTING = _names("embedding embedding_bag getitem index_select gather take narrow select split chunk unbind")
+_SELECTING = names("embedding embedding_bag getitem index_select gather take narrow select split chunk unbind")
 # The least difference can tip these, or their gradients, over an edge.
-_STEPPED = _names("round floor ceil trunc sign floor_divide fake_quantize_per_tensor_affine quantize_per_tensor")
-_KINKED = _names("""
+_STEPPED = names("round floor ceil trunc sign floor_divide fake_quantize_per_tensor_affine quantize_per_tensor")
+_KINKED = names("""
     relu relu6 leaky_relu hardtanh clamp clip abs max min amax amin maximum minimum l1_loss topk sort median
     max_pool1d max_pool2d max_pool3d adaptive_max_pool1d adaptive_max_pool2d""")
 
@@ -49,7 +49,7 @@ _KINKED = _names("""
 class Inherited:
     """What each row of one run takes over from the nearest paired rows before it."""
 
-    def __init__(self, side: Side, own: Floats) -> None:
+    def __init__(self, side: Side, own: Floats, *, is_second: bool) -> None:
         graph = side.graph
         self.errors, roundoffs, lengths = own, graph.roundoffs.copy(), np.zeros(graph.size, np.float32)
         # Memory views are much faster to index than arrays.
@@ -64,7 +64,9 @@ class Inherited:
                     coarsest[row] = coarsest[parent]
                 if length[parent] >= length[row]:
                     length[row] = length[parent] + 1
-        self.error, self.length = graph.most_of_parents(own), graph.most_of_parents(lengths)
+        # Where the runs take two steps in opposite orders, each would excuse the other's difference.
+        in_order = graph.most_of_parents(side.partners) < side.partners
+        self.error, self.length = graph.most_of_parents(own) * (in_order | is_second), graph.most_of_parents(lengths)
         self.roundoff = np.maximum(graph.most_of_parents(roundoffs), roundoffs)
 
 
@@ -110,7 +112,7 @@ class Distances:
         drifted = alignment.b.steps[self.differs & alignment.b.graph.is_a(RowKind.UPDATE)].min(initial=1 << 30)
         for side, errors in ((alignment.a, in_a), (alignment.b, in_b)):
             errors[side.graph.is_a(RowKind.GAP) & (side.steps >= drifted)] = 1
-        return Inherited(alignment.a, in_a), Inherited(alignment.b, in_b)
+        return Inherited(alignment.a, in_a, is_second=False), Inherited(alignment.b, in_b, is_second=True)
 
     @cached_property
     def incoming(self) -> Floats:
@@ -144,12 +146,14 @@ class Distances:
         """As `apart`, but a value that is nearly 0 by cancellation is measured against what it was made from."""
         side, graph = self.alignment.b, self.alignment.b.graph
         roots = np.sqrt(graph.elements, dtype=np.float32)
-        cancels = graph.is_a(RowKind.RESULT) & (self._named(_CANCELLING) | (graph.elements <= _FEW))
+        reduced = (graph.elements <= _FEW) & (graph.most_of_parents(graph.elements) > graph.elements)
+        cancels = graph.is_a(RowKind.RESULT) & (self._named(_CANCELLING) | reduced)
         norms = np.maximum(self.norms, np.where(cancels, self._operand_sizes * roots, np.float32(0)))
         # Some gradients are 0 in theory and pure noise in practice, such as that of a bias before a normalisation.
         rows = np.flatnonzero(graph.by_site(lambda site: site.phase == "backward" and bool(site.name), np.bool_))
         if len(rows):
-            _, step = np.unique(side.steps[rows], return_inverse=True)
+            # Those that are applied are counted apart, since GradScaler makes the others larger.
+            _, step = np.unique(2 * side.steps[rows] + graph.is_a(RowKind.APPLIED)[rows], return_inverse=True)
             typical = np.bincount(step, self.norms[rows] / roots[rows].clip(min=1)) / np.bincount(step)
             norms[rows] = np.maximum(norms[rows], 0.1 * typical[step] * roots[rows])
         # A few numbers may all happen to be near 0, so they are measured against their usual size too.

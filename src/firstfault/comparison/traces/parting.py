@@ -14,6 +14,12 @@ from firstfault.model.fault import Location, Note, Step
 from firstfault.runfolder.op_trace import RowKind, Site
 
 _LONGEST_STRETCH = 20_000
+_SUBJECTS = {
+    RowKind.LOSS: "the loss",
+    RowKind.BACKWARD: "the loss",
+    RowKind.INPUT: "an input",
+    RowKind.READ: "a value that Python reads",
+}
 
 
 @dataclass
@@ -25,6 +31,7 @@ class Why:
     advice: list[Step] = field(default_factory=list)
     phase: str | None = None  # if it is not that row's
     certainty: Certainty = Certainty.OBSERVED
+    step: int | None = None  # if it is not that row's
 
 
 @dataclass
@@ -75,6 +82,34 @@ class Parting:
     @cached_property
     def stretches(self) -> tuple[Stretch, Stretch]:
         return Stretch.before(self.alignment.a, self.partner), Stretch.before(self.alignment.b, self.row)
+
+    @property
+    def subject(self) -> str:
+        """Name the value: `the result of linear in layers.0`, `the gradient of head.bias`."""
+        site = self.site
+        if site.kind in (RowKind.GRADIENT, RowKind.APPLIED):
+            made = self.b.site(self.b.first_parent[self.row])
+            return f"the gradient of {site.name or f'the result of {made.operator}{within(made)}'}"
+        if site.kind in (RowKind.OUTPUT, RowKind.PREDICTION):
+            return f"the output of {site.module}"
+        if site.kind in (RowKind.RESULT, RowKind.CAST):
+            return f"the result of {site.operator}{within(site)}"
+        return site.name or _SUBJECTS.get(site.kind, f"a value{within(site)}")
+
+    @cached_property
+    def maker(self) -> int:
+        """B's row for the operator that made the value. For a gradient, that is the one whose backward did."""
+        graph = self.b
+        row = int(graph.first_parent[self.row]) if graph.is_mark[self.row] else self.row
+        if graph.site(row).kind is RowKind.GRADIENT:
+            users = [at for at in graph.parents(row)[1:] if graph.site(at).kind in (RowKind.RESULT, RowKind.CAST)]
+            return max(users, default=int(graph.first_parent[row]))
+        return row
+
+    @property
+    def phase(self) -> str | None:
+        """Say if it is a gradient, whose maker's own phase is forward."""
+        return "backward" if self.site.phase == "backward" else None
 
     @property
     def when(self) -> str:

@@ -58,7 +58,7 @@ class Processes:
 
     def _warning(self, row: int, what: str) -> Note:
         parting = self._at(row)
-        return Note(f"{reasons.subject(parting)}{parting.when}, at {brief(parting.site.line)}, {what}")
+        return Note(f"{parting.subject}{parting.when}, at {brief(parting.site.line)}, {what}")
 
     def _tell(self, verdict: Verdict, parting: Parting, why: Why) -> None:
         graph, divergence = self._graph, verdict.divergence
@@ -80,7 +80,7 @@ class Processes:
             source=site.line,
             operator=site.operator or None,
             phase=why.phase or ("input" if from_outside and parting.site.kind is not RowKind.WEIGHT else site.phase),
-            step=min(parting.step, int(graph.steps[why.row])) if why.phase != "backward" else parting.step,
+            step=int(graph.steps[why.row]) if why.step is None else why.step,
             module=site.module or (parting.site.module if parting.site.kind is RowKind.WEIGHT else None),
         )
         if site.library:
@@ -96,7 +96,7 @@ class Processes:
         values = counted(len(alignment.rows_b), "value") + (steps if graph.trace.about.steps else "")
         verdict.summary = f"the runs agree {'within rounding' if first else 'bit for bit'}, in {values}"
         if first:
-            text = f"in {reasons.subject(first)}{first.when}{',' if first.by else ''}{first.by}"
+            text = f"in {first.subject}{first.when}{',' if first.by else ''}{first.by}"
             text += ": that operator is not deterministic" if reasons.is_unrepeatable(first) else ""
             verdict.evidence.append(Note(text, "first differ"))
         for row in found.harmless[:_MOST_WARNINGS]:

@@ -51,10 +51,11 @@ class Search:
             tipped[: None if found.parting is None else np.searchsorted(tipped, found.parting)]
         )
         if found.parting is None and found.first_bits is not None and not len(tipped):
+            is_rounding = distances.tested[found.first_bits] <= distances.allowed[found.first_bits]
             in_step = graph.steps == graph.steps[found.first_bits]
             far = np.flatnonzero(in_step & self.results & (distances.tested > max(_AMPLIFIED, distances.least)))
             far = far[~graph.is_a(RowKind.APPLIED, RowKind.UPDATE)[far] & ~distances.unlike[far]]
-            if len(far) and distances.roundoff[in_step].max() <= ROUNDOFF["float32"] and not found.harmless:
+            if len(far) and distances.roundoff[in_step].max() <= ROUNDOFF["float32"] and is_rounding:
                 found.parting, found.amplified = int(far[0]), True
         return found
 

@@ -1,5 +1,7 @@
 """Explain a difference in something that no operator computed: an input, a weight, a setting or a random state."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from firstfault.comparison.traces.parting import Parting, Why, brief, within
@@ -17,6 +19,7 @@ def _rebuilt(parting: Parting) -> str | None:
     """Say when a run was resumed, if one was."""
     if offset := parting.alignment.offset:
         return f"{'B' if offset > 0 else 'A'} was resumed at step {abs(offset):,}"
+    found = []
     for name, side in zip("AB", parting.alignment.sides, strict=True):
         graph = side.graph
         loaded = (
@@ -26,8 +29,8 @@ def _rebuilt(parting: Parting) -> str | None:
             loaded & np.isin(side.roles, side.roles[graph.is_a(RowKind.UPDATE) & (graph.steps == 0)])
         )
         if len(again):
-            return f"{name} was resumed at step {graph.steps[again[-1]]:,}"
-    return None
+            found.append(f"{name} was resumed at step {graph.steps[again[-1]]:,}")
+    return found[0] if len(found) == 1 else None
 
 
 def setting(parting: Parting) -> Why:
@@ -57,10 +60,12 @@ def state(parting: Parting, summary: str | None = None) -> Why:
     return Why(Reason.STATE, summary, parting.row, advice=[Step(advice)])
 
 
-def weight(parting: Parting) -> Why:
+def weight(parting: Parting, explain: Callable[[Parting], Why]) -> Why:
+    """`explain` says why a result differs, for a weight that an operator made."""
     graph, distances, name = parting.b, parting.distances, parting.site.name or "a parameter"
     when = parting.when if parting.step else " from the start"
     why = Why(Reason.WEIGHT, f"the weight {name} differs{parting.by}{when}", parting.row, [parting.values()])
+    why.step = parting.step
     weights = graph.is_a(RowKind.WEIGHT) & (graph.steps == parting.step) & (parting.alignment.b.partners >= 0)
     names = [
         graph.site(int(row)).name or "" for row in np.flatnonzero(weights & (distances.tested > distances.allowed))
@@ -69,12 +74,11 @@ def weight(parting: Parting) -> Why:
     told = f"so {'does' if len(others) == 1 else 'do'} {first_few(others, 4)}" if others else "no other weight differs"
     why.evidence.append(Note(f"{told}, of {counted(int(weights.sum()), 'weight')} compared", "others"))
     if (maker := _maker(parting)) is not None:
-        made = parting.at(maker)
-        why.evidence.append(Note(f"by {made.site.operator}, at {brief(made.site.line)}", "made"))
-        cause = seed(made) or (outside(made) if graph.first_parent[maker] < 0 else None)
-        if cause and (cause.reason is Reason.SEED or any(note.label == "random" for note in cause.evidence)):
-            why.reason, why.advice, why.row = Reason.SEED, cause.advice, maker
-            why.evidence += [note for note in cause.evidence if note.label == "random"]
+        cause = explain(parting.at(maker))
+        random = [note for note in cause.evidence if note.label == "random"]
+        why.evidence += [Note(f"at {brief(graph.site(cause.row).line)}: {cause.summary}", "made"), *random]
+        if random or cause.reason is not Reason.INPUT:
+            why.reason, why.advice, why.row = Reason.SEED if random else Reason.WEIGHT, cause.advice, cause.row
             return why
     resumed = _rebuilt(parting)
     lost = f"{resumed}: check that the checkpoint holds {name}, and that it is loaded."
@@ -95,6 +99,18 @@ def outside(parting: Parting) -> Why:
     what = "a DataLoader's batch" if site.operator == "DataLoader" else f"an input{within(site)}"
     why = Why(Reason.INPUT, f"the runs get different data{parting.when}: {what} differs{parting.by}", parting.row)
     why.evidence, why.phase = [parting.values()], "input"
+    add_unseeded(why, parting)
+    if not why.advice and (seeded := seed(parting)):
+        why.evidence += [Note(note.text, note.label, Certainty.INFERRED) for note in seeded.evidence]
+        why.advice += seeded.advice
+    if resumed := _rebuilt(parting):
+        why.advice.insert(0, Step(f"{resumed}: restore the position in the data, and the random state, too."))
+    why.advice = why.advice or [Step(_CHECK_THE_DATA)]
+    return why
+
+
+def add_unseeded(why: Why, parting: Parting) -> None:
+    """Name the generators outside PyTorch that may be behind a value which came from Python."""
     if parting.unseeded:
         where = first_few((line.rpartition("/")[2] for line in parting.unseeded), 3)
         why.evidence.append(Note(f"a NumPy generator is made with no seed at {where}", "random", Certainty.INFERRED))
@@ -103,13 +119,6 @@ def outside(parting: Parting) -> Why:
         text = f"{name}'s global generator is drawn from, and its state differs between the runs"
         why.evidence.append(Note(text, "random", Certainty.INFERRED))
         why.advice.append(Step(f"Call {_SEED_CALLS[name]} at the start."))
-    if not why.advice and (seeded := seed(parting)):
-        why.evidence += [Note(note.text, note.label, Certainty.INFERRED) for note in seeded.evidence]
-        why.advice += seeded.advice
-    if resumed := _rebuilt(parting):
-        why.advice.insert(0, Step(f"{resumed}: restore the position in the data, and the random state, too."))
-    why.advice = why.advice or [Step(_CHECK_THE_DATA)]
-    return why
 
 
 def _global_generators(parting: Parting) -> list[str]:

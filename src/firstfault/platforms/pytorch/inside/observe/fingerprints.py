@@ -144,6 +144,14 @@ class Fingerprints:
         if batch:
             self._kernels[self._batch_device].launch_batch([packed for _, packed in batch])
 
+    def hash_on_host(self, tensor: Tensor) -> int | None:
+        """Return a CPU tensor's hash at once, apart from the queue. None if the kernel cannot read it as it is."""
+        if (known := _layout(tensor.shape, tensor.stride(), tensor.dtype)) is None or not tensor.data_ptr():
+            return None
+        summary = (ctypes.c_uint64 * _WORDS)()
+        self._on_host(tensor.data_ptr(), known.packed, summary)
+        return int(summary[0])
+
     def submit_number(self, number: float) -> int:
         """Queue the summary of a Python number, as that of a float64 tensor."""
         known = _layout((), (), torch.float64)

@@ -50,7 +50,7 @@ class Function:
         self.writes = writes or name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         self.name = name.strip("_") if name.endswith("__") else name
         base = name.removeprefix("_foreach_").removesuffix("_")
-        self.on_lists = name.startswith("_foreach_")
+        self.on_lists = "_foreach_" in name
         self.random = base in _RANDOM
         self.ignores_first = (self.writes and base in _OVERWRITES) or base.endswith("_like") or base.startswith("new_")
         self.updates_statistics = base in ("batch_norm", "instance_norm")

@@ -108,7 +108,7 @@ def _reached_by(target: Any) -> list[Any]:
 
 def _watch_loaders(observer: Observer) -> None:
     """A batch is one input, so that the number of workers makes no difference to what is seen."""
-    original = _BaseDataLoaderIter.__next__
+    begin, original = _BaseDataLoaderIter.__init__, _BaseDataLoaderIter.__next__
 
     @functools.wraps(original)
     def next_batch(self: Any) -> Any:
@@ -118,6 +118,14 @@ def _watch_loaders(observer: Observer) -> None:
             hide_frame(error)
             raise
 
+    # It draws a seed for workers that may not exist.
+    @functools.wraps(begin)
+    def begin_epoch(self: Any, loader: Any) -> None:
+        with observer.hidden():
+            begin(self, loader)
+
+    _never_compile(begin_epoch)
+    _BaseDataLoaderIter.__init__ = begin_epoch  # type: ignore[method-assign]
     _never_compile(next_batch, or_callees=False)
     _BaseDataLoaderIter.__next__ = next_batch  # type: ignore[method-assign]
 

@@ -115,7 +115,7 @@ class Steps(Listener):
 
 def _settings(group: dict[str, Any]) -> Iterator[tuple[str, float | Tensor]]:
     for key, setting in group.items():
-        if key not in _NOT_SETTINGS:
+        if key not in _NOT_SETTINGS and (key != "decoupled_weight_decay" or group.get("weight_decay")):
             is_list = isinstance(setting, (tuple, list))
             for at, item in enumerate(setting if is_list else [setting]):
                 if isinstance(item, (int, float, Tensor)):

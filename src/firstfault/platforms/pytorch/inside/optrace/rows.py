@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from ..base.frames import Spot, as_line, innermost
-from ..base.values import stored
+from ..base.values import has_memory, stored
 from ..observe.observer import Observer
 from ..training.loop import Training
 from .values import Value, Values
 from .writer import NONE, Writer
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_MOST_BYTES_WATCHED = 1 << 21  # of a NumPy array, which is hashed again each time that it is used
 _STRIDED = torch.strided
 _MATRIX_PRODUCTS = ("linear", "mm", "matmul", "einsum", "attention", "compile", "replay", "Transformer", "Attention")
 _CUDNN = ("conv", "lstm", "gru", "rnn", "compile", "replay")
@@ -54,7 +56,7 @@ class Rows:
             summary = None if local is None or local.is_meta else writer.fingerprints.submit(local)
         except RuntimeError:
             # Nested tensors have no shape, and those under vmap() no memory. Asking first would slow all the others.
-            if tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            if tensor.is_nested or _is_wrapped(tensor):
                 return None
             raise
         if local is None or summary is None:
@@ -73,7 +75,7 @@ class Rows:
 
     def current(self, tensor: Tensor, value: Value, place: Place) -> int | None:
         """Return the row that describes the tensor now. One is added if no observed operator left it so."""
-        if value.is_current(tensor):
+        if value.is_current(tensor) and not (value.hash is not None and self._changed_by_numpy(tensor, value)):
             return value.row
         memory, owner = value.memory, value.gradient_of
         parents = [row for row in (value.row, *memory.writers, memory.exposed_at) if row is not None]
@@ -82,6 +84,7 @@ class Rows:
         if owner is not None and owner.row is not None:
             # Its first parent is the value whose gradient it is.
             site, parents = self.site("gradient", "backward", place, owner.name or "", "backward"), [owner.row]
+            parents += [] if value.row is None else [value.row]  # which backward has added to
         elif value.name or isinstance(tensor, torch.nn.Parameter):
             site = self.site("weight", "", place, value.name)
         elif parents or value.unwritten or tensor.grad_fn is not None:
@@ -92,7 +95,27 @@ class Rows:
         if self.gap is not None and value.row is None:
             parents.append(self.gap)
         value.describe(tensor, self.add(tensor, site, parents))
+        if not parents:
+            self.watch_if_shared(tensor, value)
         return value.row
+
+    def watch_if_shared(self, tensor: Tensor, value: Value) -> None:
+        """NumPy can write to memory that it shares with a tensor, and the tensor's version does not show it."""
+        if (
+            type(tensor) is Tensor
+            and tensor.is_cpu
+            and not value.name
+            and has_memory(tensor)
+            and not _is_wrapped(tensor)
+        ):
+            shared = not tensor.untyped_storage().resizable() and tensor.nbytes <= _MOST_BYTES_WATCHED
+            value.hash = self.writer.fingerprints.hash_on_host(tensor) if shared else None
+
+    def _changed_by_numpy(self, tensor: Tensor, value: Value) -> bool:
+        before, value.hash = value.hash, self.writer.fingerprints.hash_on_host(tensor)
+        if changed := before != value.hash:
+            value.row, value.memory.writers, value.memory.exposed_at = None, (), None  # so it is a new input
+        return changed
 
 
 def _line(spot: Spot | None) -> dict[str, Any] | None:

@@ -46,6 +46,8 @@ class Tracer(Watcher):
             site = self._rows.site("read" if use is Use.READS else "backward", function.name, place)
             for row in self._consume(list(tensors_in(args[:1])), place):
                 self._rows.add_mark(site, (row,))
+            if function.name in ("numpy", "array"):
+                return lambda _: self._rows.watch_if_shared(args[0], self._values.of(args[0]))
         return None
 
     def _computing(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> After:
@@ -128,8 +130,8 @@ class Tracer(Watcher):
         in_pairs = function.on_lists and outputs and len(parents) >= len(outputs)
         if not in_pairs and len(outputs) * len(parents) > _MOST_EDGES:
             parents = [rows.add_mark(rows.site("join", function.name, place), parents)]
-        site = rows.site(kind, function.name, place, phase=phase)
         base = self._values.of(tensors[0]) if tensors else None
+        site = rows.site(kind, function.name, place, phase="optimizer" if base and base.gradient_of else phase)
         for at, tensor in enumerate(outputs):
             in_place = at >= len(outputs) - len(written)
             is_view = base is not None and not in_place and _is_alias_of(tensor, tensors[0])

@@ -28,7 +28,18 @@ class Memory:
 class Value:
     """What is known of one tensor."""
 
-    __slots__ = ("changes", "gradient_of", "hooked", "memory", "name", "reference", "row", "unwritten", "version")
+    __slots__ = (
+        "changes",
+        "gradient_of",
+        "hash",
+        "hooked",
+        "memory",
+        "name",
+        "reference",
+        "row",
+        "unwritten",
+        "version",
+    )
 
     def __init__(self, tensor: Tensor, memory: Memory) -> None:
         self.reference = weakref.ref(tensor)
@@ -37,11 +48,13 @@ class Value:
         self.version = self.changes = -1  # when `row` was written
         self.name: str | None = None  # of a parameter or a buffer
         self.gradient_of: Value | None = None
+        self.hash: int | None = None  # if NumPy shares its memory
         self.hooked = False  # its gradient will be recorded
         self.unwritten = False  # it came from `empty`, and no operator has filled all of it
 
     def describe(self, tensor: Tensor, row: int | None) -> None:
         self.row, self.changes, self.hooked, self.unwritten = row, self.memory.changes, False, False
+        self.hash = None
         self.version = 0 if tensor.is_inference() else tensor._version
 
     def is_current(self, tensor: Tensor) -> bool:
