@@ -80,6 +80,14 @@ static bool encode_path(const char *string, char *path) {
     return true;
 }
 
+/* Inductor names each file that it generates after a hash, wherever its cache is. */
+static bool is_generated(const char *path) {
+    enum { HASH_LENGTH = 52 };
+    const char *name = strrchr(path, '/');
+    return name && strspn(name + 1, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH &&
+           !strcmp(name + 1 + HASH_LENGTH, ".py");
+}
+
 static bool is_users(const char *path) {
     static const char *const libraries[] = {"/site-packages/",        "/dist-packages/",   "/lib/python3.",
                                             "/lib64/python3.",        "/pyopencl/",        "/torchinductor_",
@@ -89,7 +97,7 @@ static bool is_users(const char *path) {
                !strncmp(path, "<ipython", 8);
     for (size_t i = 0; i < COUNT(libraries); i++)
         if (strstr(path, libraries[i])) return false;
-    return true;
+    return !is_generated(path);
 }
 
 static bool is_our_hook(const char *path) { return strstr(path, "/firstfault/platforms/pytorch/inside/"); }
@@ -106,7 +114,7 @@ static bool is_own_work(const char *code) {
 union place {
     struct {
         text_id file;
-        uint32_t line : 28, users : 1, hook : 1, own_work : 1, known : 1;
+        uint32_t line : 26, users : 1, from_string : 1, applies : 1, hook : 1, own_work : 1, known : 1;
     };
     void *packed;
 };
@@ -138,13 +146,15 @@ static union place place_of(const char *frame) {
     int line = python.line_at(code, offset);
     if (line <= 0 || !encode_path(filename, path)) return place;
     bool hook = is_our_hook(path);
-    place = (union place){{intern(path), line, is_users(path), hook, hook && is_own_work(code), true}};
+    bool from_string = !strcmp(path, "<string>"), applies = strstr(path, "/torch/autograd/function.py");
+    place = (union place){
+        {intern(path), line, is_users(path), from_string, applies, hook, hook && is_own_work(code), true}};
     if (cache.used >= MOST_CACHED) map_clear(&cache);
     map_put(&cache, key, place.packed);
     return place;
 }
 
-struct site python_site(void) {
+static struct site find_site(bool skips_to_apply) {
     ONCE(find_python);
     const struct layout *layout = python.layout;
     struct site site = {0};
@@ -154,13 +164,23 @@ struct site python_site(void) {
 
     recorder_lock();
     const char *frame = pointer_at(holder, layout->current_frame);
-    for (int depth = 0; frame && depth < MOST_FRAMES && !site.file; depth++) {
+    for (int depth = 0; frame && depth < MOST_FRAMES; depth++, frame = pointer_at(frame, layout->previous)) {
         union place place = place_of(frame);
+        if (skips_to_apply || !place.known) {
+            skips_to_apply &= !place.applies;
+            continue;
+        }
         site.own |= place.own_work;
         if (!site.inner_file && !place.hook) site.inner_file = place.file, site.inner_line = place.line;
-        if (place.users) site.file = place.file, site.line = place.line;
-        frame = pointer_at(frame, layout->previous);
+        /* <string> is the program of `python -c`, unless a file calls it: libraries make functions with exec. */
+        if (!place.from_string) site.file = site.line = 0;
+        if (place.users && !site.file) site.file = place.file, site.line = place.line;
+        if (place.users && !place.from_string) break;
     }
     recorder_unlock();
     return site;
 }
+
+struct site python_site(void) { return find_site(false); }
+
+struct site python_site_of_apply(void) { return find_site(true); }

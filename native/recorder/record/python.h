@@ -17,3 +17,5 @@ struct site {
 
 /* All zero in a thread that has no Python frames. Call it unlocked, after recorder_start. */
 struct site python_site(void);
+/* The same, for the caller of the innermost torch.autograd.Function.apply. All zero outside one. */
+struct site python_site_of_apply(void);

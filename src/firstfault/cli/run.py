@@ -1,5 +1,5 @@
-import io
 import os
+import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -92,18 +92,15 @@ def _warn_of_dispatcher(command: list[str]) -> None:
 
 
 def _tell_early(verdict: Verdict) -> None:
-    from firstfault.report.terminal import show
+    """Give one line, so that the verdict itself is printed once, at the end."""
     from firstfault.watch.output_files import own_words
 
-    text = io.StringIO()
-    show(verdict, text)
     with own_words():
         _say("")
-        _say("firstfault: the program is still running after this fault; the whole verdict will follow at its end")
-        if os.isatty(2):
-            show(verdict, sys.stderr)
-        else:
-            print(text.getvalue(), end="", file=sys.stderr, flush=True)
+        _say(f"firstfault: the program is still running after a fault: {verdict.summary}")
+        _say(
+            f"  help: for the verdict before it ends: {shlex.join(['firstfault', 'explain', verdict.run_folder or ''])}"
+        )
 
 
 def _report(saved: "SavedRun", reports: Reports, *, keep: bool) -> int:

@@ -80,6 +80,7 @@ def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], findi
     first = chain[-1][0]
     verdict.outcome, verdict.summary, verdict.fault = Outcome.FAULT, first.fault.summary, _completed(chain)
     verdict.evidence, verdict.reproducer, verdict.comparison = list(first.evidence), first.reproducer, first.comparison
+    verdict.memory = first.memory
     verdict.next_steps = list(dict.fromkeys(first.next_steps + verdict.next_steps))
 
     alike = likeness(first)
@@ -120,6 +121,8 @@ def _add_echo(verdict: Verdict, echo: Event) -> None:
     """Merge a log's report into the recorder's: add only its line, and a framework's own figures."""
     assert verdict.fault
     verdict.fault.log = verdict.fault.log or echo.fault.log
+    if (verdict.memory and verdict.fault.source) or verdict.fault.index:
+        return  # the framework has given its own, fuller account
     verdict.evidence += [note for note in echo.evidence if note.label == Label.DETAIL]
     if Tag.ASYNCHRONOUS in echo.tags and verdict.fault.kernel:
         verdict.evidence += [note for note in echo.evidence if note.label == Label.SURFACED]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from firstfault.model.comparison import Comparison
 from firstfault.model.fault import Fault, Note, Reproducer, Step
+from firstfault.model.memory import Memory
 from firstfault.model.tag import Tag
 
 
@@ -38,6 +39,8 @@ class Event(Struct, kw_only=True):
     next_steps: list[Step] = []
     reproducer: Reproducer | None = None
     comparison: Comparison | None = None
+    memory: Memory | None = None
+    launches: list[int] = []  # the numbers of the recorded launches that it may have happened in
     tags: frozenset[Tag] = frozenset()
     rule_kinds: frozenset[str] = frozenset()  # names that a platform declares in `[kinds]`, for its rules
     position: int = 0  # its order within its log

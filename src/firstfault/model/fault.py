@@ -74,6 +74,15 @@ class Hop(Struct, kw_only=True):
     source: Location | None = None
 
 
+class Index(Struct, kw_only=True):
+    """The first index that is outside its table."""
+
+    value: int | None = None
+    position: list[int] | None = None  # in its tensor
+    limit: int | None = None  # the size that it must be under
+    tensor: str | None = None  # the program's name for the tensor of indices, or else the operator's
+
+
 class Fault(Struct, kw_only=True):
     cause: Cause
     summary: str  # the headline, which stands alone
@@ -98,6 +107,8 @@ class Fault(Struct, kw_only=True):
     phase: str | None = None
     step: int | None = None
     module: str | None = None
+    index: Index | None = None
+    forward_line: Location | None = None  # for a kernel in a backward pass: the line that made its autograd node
     log: Location | None = None
     listing: Listing | None = None
     losses: list[tuple[int, float]] | None = None  # the finite losses up to the fault, each after its step

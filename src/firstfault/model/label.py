@@ -5,6 +5,11 @@ from firstfault.model.cause import Word
 
 class Label(Word):
     ADDRESS = "address"  # where the bad access went
+    LAUNCH = "launch"  # a launch's raw arguments
+    ARGUMENTS = "arguments"  # the same by name, type and shape
+    SUSPECTS = "suspects"  # the launches that could each be the one
+    GENERATED = "generated"  # a compiler's own name and file for a kernel
+    INDICES = "indices"  # the tensor that holds a bad index
     DETAIL = "detail"  # a log's own figures about the fault
     SURFACED = "surfaced"  # the innocent call that reported an asynchronous error
     REPEATED = "repeated"  # the same fault on other ranks, or again later

@@ -7,6 +7,7 @@ from firstfault.model.comparison import Comparison
 from firstfault.model.divergence import Divergence
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.machine import Machine
+from firstfault.model.memory import Memory
 from firstfault.model.timeline import Timeline
 from firstfault.model.trigger import Blame, Trigger
 
@@ -26,6 +27,7 @@ class Verdict(Struct, kw_only=True):
     reproducer: Reproducer | None = None
     comparison: Comparison | None = None
     divergence: Divergence | None = None  # of two traced runs
+    memory: Memory | None = None  # at an out-of-memory error
     timeline: Timeline | None = None  # where several ranks or hosts are involved
     trigger: Trigger | None = None
     blame: Blame | None = None

@@ -44,3 +44,13 @@ def first_few(names: Iterable[str], most: int) -> str:
     """`a, b, c and 4 more`, with each name once."""
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
+
+
+def wrap_hint(offset: int, size: int) -> str:
+    """Return a clause for an offset from a buffer that 32-bit arithmetic would explain, or else nothing."""
+    spans = [2**32 * element for element in (1, 2, 4, 8, 16)]
+    if offset < -(2**30) and any(0 <= offset + span < size for span in spans):
+        return ", as when a 32-bit offset wraps"
+    if offset > 2**30 and any(-size <= offset - span < 0 for span in spans):
+        return ", as when a negative 32-bit index is read as unsigned"
+    return ""

@@ -4,7 +4,7 @@ To support                      define
   `explain` on logs               NAME/signatures/*.toml, and `refine` for what one line cannot say
   `explain` on other files        `artifacts`
   `compare` on its own formats    `results`
-  `run`                           `arm`, `read_run` and `run_files`
+  `run`                           `arm`, `read_run`, `run_files` and `annotate`
   `replay` and capsules           `replayer` and `capture_variables`
   `diagnose` on NaN in training   `step_tracer`
   `doctor`                        `devices` and `health`
@@ -42,6 +42,7 @@ Lazy = Callable[[], T]  # imports a part and returns it, so that a command loads
 Refine = Callable[["Job"], None]
 Arm = Callable[["Settings", Path, Mapping[str, str]], "Arming"]  # given the run folder and the environment
 ReadRun = Callable[["SavedRun"], Findings]
+Annotate = Callable[["SavedRun", Findings], None]
 # Takes a kernel's name, its variant in words, and whether its earlier variants are known to have finished.
 TellVariant = Callable[[str, str, bool], None]
 
@@ -59,6 +60,7 @@ class Platform(Struct, frozen=True, kw_only=True):
     results: Lazy[PlatformReader] | None = None
     arm: Lazy[Arm] | None = None  # before the program starts
     read_run: Lazy[ReadRun] | None = None  # while the program runs, and afterwards
+    annotate: Lazy[Annotate] | None = None  # adds to the events that all the readers of a run found
     run_files: tuple[str, ...] = ()  # globs in the run folder: if there are any, `read_run` waits for a match
     replayer: Lazy[Replayer] | None = None
     capture_variables: Mapping[str, str] = {}  # environment for each run of `diagnose`; {scratch} is a folder

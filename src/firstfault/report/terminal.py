@@ -23,11 +23,12 @@ def show(verdict: Verdict, stream: TextIO, *, brief_when_clean: bool = False) ->
     """Print the verdict. With `brief_when_clean`, a clean one is its headline and any warnings."""
     console = Console(file=stream, soft_wrap=True, highlight=False)
     width = max(console.width, 60) if console.is_terminal else _WIDTH_IN_A_FILE
-    brief = brief_when_clean and verdict.outcome is Outcome.CLEAN
+    only_warnings = brief_when_clean and verdict.outcome is Outcome.CLEAN
     console.print(_headline(verdict))
-    for line in _place(verdict.fault) if verdict.fault else ():
+    for line in _place(verdict.fault, was_watched=bool(verdict.run_folder)) if verdict.fault else ():
         console.print(line)
-    for row in listed("warning", verdict.warnings, _MOST_NOTES) if brief else rows(verdict, _MOST_NOTES):
+    warnings = listed("warning", verdict.warnings, _MOST_NOTES)
+    for row in warnings if only_warnings else rows(verdict, _MOST_NOTES, brief=True):
         console.print(*_laid_out(row, width), sep="\n")
 
 
@@ -38,10 +39,10 @@ def _headline(verdict: Verdict) -> Text:
     return line
 
 
-def _place(fault: Fault) -> Iterator[Text]:
-    for place, text in pointers(fault):
+def _place(fault: Fault, *, was_watched: bool) -> Iterator[Text]:
+    for place, text in pointers(fault, brief=was_watched):
         yield Text.assemble(("  --> ", "bold blue"), f"{inert(place)}   {inert(text)}".rstrip())
-    for line in whereabouts(fault):
+    for line in whereabouts(fault, brief=True):
         yield Text(f"  {inert(line)}")
 
 

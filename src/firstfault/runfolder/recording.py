@@ -14,6 +14,8 @@ from firstfault.model.fault import Dim3, Location
 from firstfault.runfolder.tables import DamagedRecording, RecorderTable, Row
 
 EVERY_STREAM = 2**64 - 1
+HOST_MEMORY_CALLS = ("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostRegister")
+_NOT_OUR_DEVICE_MEMORY = (*HOST_MEMORY_CALLS, "cuIpcOpenMemHandle", "cuMemAllocManaged")
 
 
 class Api(IntEnum):
@@ -85,6 +87,11 @@ class Allocation(AtSite, kw_only=True):
     freed_after_launch: int
     freed_file: str | None
     freed_line: int
+
+    @property
+    def is_on_device(self) -> bool:
+        """Whether it takes this process's share of the device's own memory."""
+        return self.call not in _NOT_OUR_DEVICE_MEMORY
 
 
 class Failure(AtSite, kw_only=True):

@@ -9,7 +9,7 @@ from firstfault.runfolder.folder import MANIFEST
 from firstfault.runfolder.tables import rows_added
 
 _ALWAYS_CHANGING = (MANIFEST, ".copying", "output.", "kernel.", "tree.starts", "tree.unhooked", "tree.overwrites")
-_ROUTINE_TABLES = ("process", "text", "kernels", "launches", "progress", "allocations", "freed")
+_ROUTINE_TABLES = ("process", "text", "kernels", "launches", "progress", "allocations", "freed", "autograd-nodes")
 
 
 class ChangeDetector:

@@ -48,12 +48,15 @@ struct check {
     void (*collect)(void);
     /* A call has returned a kernel fault. */
     void (*on_fault)(void);
+    /* The driver has begun a dump, and no call may have failed yet. It runs on the driver's thread. */
+    void (*on_dump)(void);
     /* We are about to abort the program, from another thread. */
     void (*before_abort)(void);
 };
 
 #define CHECKS cuda_checks
 extern const struct check *cuda_checks[MOST_CHECKS + 1];
+extern const struct check pytorch_check;
 extern const struct check dump_check, numerics_check, guard_check, hang_check, capture_check;
 
 /* Makes the real call and records it if it failed. `failure` adds what the handler knows, and may be NULL. */

@@ -8,6 +8,8 @@ PLATFORM = Platform(
     artifacts=lazy("pytorch.artifacts"),
     arm=lazy("pytorch.arming:arm"),
     read_run=lazy("pytorch.recorded:read"),
+    annotate=lazy("pytorch.failures:annotate"),
+    capture_variables={"FIRSTFAULT_TORCH_THOROUGH": "1"},
     step_tracer=lazy("pytorch.rerun"),
     devices=lazy("pytorch.devices:DEVICES"),
 )

@@ -37,6 +37,10 @@ def _read_records(run: SavedRun) -> Findings:
     findings = Findings(gaps=damaged)
     findings.extend(coverage.read(records, run))
     findings.extend(first.read(records, run))
+    if any(record.ignored_strides for record in records):
+        from firstfault.platforms.pytorch.failures import strides
+
+        findings.extend(strides.read(records, run))
     if run.settings.against:
         from firstfault.platforms.pytorch import wrong_results
 

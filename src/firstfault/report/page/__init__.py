@@ -12,6 +12,7 @@ from firstfault.report.page.drift import drift_map
 from firstfault.report.page.heat_map import heat_map
 from firstfault.report.page.losses import loss_history
 from firstfault.report.page.memory import overrun
+from firstfault.report.page.memory_by_step import memory_by_step
 from firstfault.report.page.timeline import rank_timeline
 from firstfault.report.page.trials import rate_charts, trial_matrix
 from firstfault.report.rows import level, pointers, rows, short, whereabouts
@@ -54,6 +55,7 @@ def _figures(verdict: Verdict) -> list[Figure]:
         overrun(fault.buffer) if fault and fault.buffer else None,
         heat_map(comparison) if comparison else None,
         drift_map(verdict.divergence.drift, fault) if verdict.divergence and verdict.divergence.drift else None,
+        memory_by_step(verdict.memory) if verdict.memory else None,
         loss_history(fault) if fault else None,
         *(rate_charts(verdict.trigger) if verdict.trigger else ()),
     ]

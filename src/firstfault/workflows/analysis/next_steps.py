@@ -19,7 +19,7 @@ _SOON_SECONDS = 600 / RERUNS  # of diagnose's default budget
 
 def advise(verdict: Verdict, run: SavedRun) -> Verdict:
     fault = verdict.fault
-    if not fault or fault.cause not in IN_A_KERNEL or verdict.reproducer:
+    if not fault or fault.cause not in IN_A_KERNEL or verdict.reproducer or fault.index:
         return verdict
     seconds = seconds_to_fault(fault, run)
     on_many_hosts = run.member and run.member.has_peers

@@ -66,6 +66,7 @@ def findings_of(run: SavedRun, tree: Tree, output: Findings) -> Findings:
         from firstfault.recorded.hidden_failures import add_hidden_failure
 
         add_hidden_failure(run, tree, findings, scan)
+    annotate(run, findings)
     for event in findings.events:
         event.time_error = OWN_CLOCK_ERROR
     return findings
@@ -82,6 +83,12 @@ def recorded_findings(run: SavedRun) -> Findings:
 
     registry.each(read, findings.gaps, "the {} recording could not be read")
     return findings
+
+
+def annotate(run: SavedRun, findings: Findings) -> None:
+    """Let each platform add what it recorded to the events that others found."""
+    failure = "the {} details could not be read"
+    registry.each(lambda p: p.annotate()(run, findings) if p.annotate else None, findings.not_checked, failure)
 
 
 def scan(*logs: Path) -> Findings:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from firstfault.judge import judge
 from firstfault.judge.fold import likeness
 from firstfault.model.cause import Certainty
@@ -11,7 +13,7 @@ from firstfault.recorded.exit_status import crashes_of_device_users
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.watch.change_detector import is_alive
-from firstfault.workflows.analysis.run import recorded_findings
+from firstfault.workflows.analysis.run import annotate, recorded_findings
 
 _MOST_NOTICES = 10
 
@@ -27,7 +29,8 @@ def announce(run: SavedRun, told: set[object], tell: Callable[[Verdict], None] |
         if likeness(event) not in told:
             told.add(likeness(event))
             if tell and run.ended is None:
-                tell(judge(Findings(events=[event])))
+                annotate(run, alone := Findings(events=[event]))
+                tell(replace(judge(alone), run_folder=str(run.path)))
     return len(told) > known
 
 

@@ -54,6 +54,7 @@ static void note_dump_begun(void) {
     if (row) *row = (struct ending){now(), profiled};
     recorder_unlock();
     EACH_CHECK(collect) check->collect();
+    EACH_CHECK(on_dump) check->on_dump();
     keep_memory_map();
 }
 

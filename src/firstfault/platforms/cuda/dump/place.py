@@ -6,6 +6,7 @@ from functools import cached_property
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event
 from firstfault.model.fault import Fault, Launch, ListedInstruction, Listing, Location, Note, Step
+from firstfault.model.label import Label
 from firstfault.model.wording import triple
 from firstfault.platforms.cuda.demangle import demangle, short_name
 from firstfault.platforms.cuda.dump.arguments import describe_arguments
@@ -146,4 +147,4 @@ class CodeAddress:
         if len(arguments) > _MOST_ARGUMENTS_SHOWN:
             values.append("...")
         call = f"{self.name}<<<{triple(grid.size)}, {triple(grid.block_size)}>>>({', '.join(values)})"
-        diagnosis.event.evidence.append(Note(call, "launch"))
+        diagnosis.event.evidence.append(Note(call, Label.LAUNCH))

@@ -10,14 +10,12 @@ from firstfault.model.wording import rounded_size
 from firstfault.platforms.cuda.recording import codes
 from firstfault.platforms.cuda.recording.process import Process
 from firstfault.platforms.cuda.recording.refusals import is_unloadable
-from firstfault.recorded.memory_use import memory_notes
-from firstfault.runfolder.recording import Failure
+from firstfault.recorded.memory.allocations import memory_notes, memory_of
+from firstfault.runfolder.recording import HOST_MEMORY_CALLS, Failure
 
 # Misuse of any other call is how a library asks whether a pointer, a context or a feature exists.
 _NEVER_PROBES = ("cuMemcpy", "cuMemset", "cuMemFree", "cuTensorMapEncode", "cuGraphLaunch", "cuGraphInstantiate")
 _CAPTURE_VIOLATIONS = (900, 906)
-_HOST_MEMORY = ("cuMemAllocHost", "cuMemHostAlloc", "cuMemHostRegister")
-_NOT_OUR_DEVICE_MEMORY = (*_HOST_MEMORY, "cuIpcOpenMemHandle", "cuMemAllocManaged")
 
 
 def failed_calls(process: Process, kernel_faults: Sequence[Event]) -> Iterator[Event]:
@@ -53,7 +51,7 @@ def _event(process: Process, failure: Failure, cause: Cause, summary: str, role:
 
 def _out_of_memory(process: Process, failure: Failure, kernel_faults: Sequence[Event]) -> Event:
     amount = rounded_size(failure.size) if failure.size else "memory"
-    if failure.call in _HOST_MEMORY:
+    if failure.call in HOST_MEMORY_CALLS:
         event = _event(process, failure, Cause.HOST_OUT_OF_MEMORY, f"could not pin {amount} on the host", Role.ERROR)
     else:
         summary = f"could not allocate {amount} on the device" + ("" if failure.size else f", in {failure.call}")
@@ -84,9 +82,7 @@ def _link_to_null_pointer(allocation: Event, null_access: Event, *, was_retried:
 
 def _show_holders(event: Event, process: Process, failure: Failure) -> None:
     held = [
-        row
-        for row in process.recording.allocations_at_failure
-        if row.device == failure.device and row.call not in _NOT_OUR_DEVICE_MEMORY
+        row for row in process.recording.allocations_at_failure if row.device == failure.device and row.is_on_device
     ]
     device = process.devices.get(failure.device)
     if device and device.total_memory:
@@ -96,6 +92,7 @@ def _show_holders(event: Event, process: Process, failure: Failure) -> None:
             f"other processes and the driver held {rounded_size(elsewhere)}"
         )
         event.evidence.append(Note(text, "device"))
+        event.memory = memory_of(held, failure, device.total_memory, elsewhere)
         if failure.size > device.total_memory:
             event.next_steps.append(
                 Step("The request is larger than the whole device: check how its size is computed.")

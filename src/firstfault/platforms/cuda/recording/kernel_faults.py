@@ -114,10 +114,11 @@ def _with_suspects(event: Event, process: Process, runs: Sequence[KernelRun], de
     if len({run.node.kernel for run in runs}) == 1:
         name = process.name(runs[0].node)
         place_shared(event, process, runs)
-        event.evidence.append(Note(f"no kernel but {name} was unfinished", "suspects", Certainty.INFERRED))
+        event.evidence.append(Note(f"no kernel but {name} was unfinished", Label.SUSPECTS, Certainty.INFERRED))
         if have_same_arguments(runs):
             explain_pointers(event, process, runs[0], None)
     elif runs:
+        event.launches = [run.launch.number for run in runs]
         event.evidence.append(suspects_note(process, runs, _UNFINISHED))
     event.fault.summary = f"{name} {deed}"
     if not process.run.settings.dump:

@@ -11,7 +11,7 @@ from firstfault.model.event import Event
 from firstfault.model.fault import Buffer, Location, Note, Step
 from firstfault.model.label import Label
 from firstfault.model.tag import Tag
-from firstfault.model.wording import counted, rounded_size
+from firstfault.model.wording import counted, rounded_size, wrap_hint
 from firstfault.platforms.cuda.dump import DumpDiagnosis
 from firstfault.platforms.cuda.dump.arguments import looks_like_address
 from firstfault.platforms.cuda.recording.arguments import words
@@ -170,9 +170,4 @@ def _distance_note(pointer: Pointer, allocation: Allocation, memory: Memory, add
     room = allocation.address + allocation.size - pointer.value
     text = f"{rounded_size(abs(distance))} {'before' if distance < 0 else 'past the start of'} {pointer.name}"
     text += f" ({memory.describe(pointer)})"
-    spans = [2**32 * element for element in (1, 2, 4, 8, 16)]
-    if distance < -(2**30) and any(0 <= distance + span < room for span in spans):
-        text += ", as when a 32-bit offset wraps"
-    elif distance > 2**30 and any(-room <= distance - span < 0 for span in spans):
-        text += ", as when a negative 32-bit index is read as unsigned"
-    return Note(text, Label.ADDRESS, Certainty.INFERRED)
+    return Note(text + wrap_hint(distance, room), Label.ADDRESS, Certainty.INFERRED)

@@ -1,16 +1,21 @@
 """One process's CUDA tables. The rows mirror those in native/recorder/cuda."""
 
+import linecache
+import platform
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from firstfault.model.fault import Argument, Dim3, Fault, Launch
+from firstfault.model.fault import Argument, Dim3, Fault, Launch, Location
 from firstfault.platforms.cuda.arming import DUMPS, WHY_NO_DUMPS
 from firstfault.platforms.cuda.demangle import demangle, short_name
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import RecordedLaunch, Recording
+
+_LONGEST_TEXT = 200
 
 
 class Device(Struct):
@@ -143,13 +148,19 @@ class Process:
         """Set `fault`'s launch fields."""
         symbol = self.symbol(run.node)
         fault.kernel = fault.kernel or (demangle(symbol) if symbol else None)
-        fault.launched_from = run.node.site or run.launch.site
+        fault.launched_from = self.with_text(run.node.site or run.launch.site)
         fault.launch = launch = fault.launch or Launch(grid=run.node.grid, block=run.node.block)
         launch.number, launch.of, launch.in_graph = run.launch.number, self.launch_count, bool(run.launch.graph)
         if is_captured(run.launch.number):
             launch.number, launch.in_graph = None, True
         launch.arguments = launch.arguments or self.arguments(run.node)
         self.place_on_device(fault, run.launch.device)
+
+    def with_text(self, site: Location | None) -> Location | None:
+        """Add the line's text, if the program ran on this host."""
+        if not (site and site.file and site.line) or self.run.host != platform.node():
+            return site
+        return replace(site, text=linecache.getline(site.file, site.line).strip()[:_LONGEST_TEXT] or None)
 
     def place_on_device(self, fault: Fault, index: int) -> None:
         if device := self.devices.get(index):

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from firstfault.model.event import Event
 from firstfault.model.fault import Note
+from firstfault.model.label import Label
 from firstfault.model.wording import counted
+from firstfault.platforms.cuda.recording.autograd import add_phase
 from firstfault.platforms.cuda.recording.process import KernelRun, Process, is_captured
 from firstfault.runfolder.recording import RecordedLaunch
 
@@ -21,6 +23,8 @@ def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> N
     fault, first = event.fault, runs[0]
     had_arguments = bool(fault.launch and fault.launch.arguments)
     process.place(fault, first)
+    event.launches = [run.launch.number for run in runs]
+    add_phase(fault, process, [run.launch for run in runs])
     sites = list(dict.fromkeys(run.node.site or run.launch.site for run in runs))
     numbers = sorted({run.launch.number for run in runs})
     if len(sites) > 1:
@@ -34,7 +38,7 @@ def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> N
         fault.launch.arguments = []
     if first.launch.graph and first.node.site and first.launch.site:
         event.evidence.append(Note(f"captured at {first.node.site}, and replayed from {first.launch.site}", "graph"))
-    if sites == [None] and (note := _launched_without_user_frame(process, first.launch)):
+    if sites == [None] and not fault.forward_line and (note := _launched_without_user_frame(process, first.launch)):
         event.evidence.append(note)
 
 
@@ -58,7 +62,7 @@ def suspects_note(process: Process, runs: Sequence[KernelRun], why: str) -> Note
         half = _MOST_SUSPECTS // 2
         lines[half:-half] = [f"... {counted(len(lines) - 2 * half, 'other')} ..."]
     count = counted(len({run.launch.number for run in runs}), "launch", "launches")
-    return Note(f"{count} {why}", "suspects", lines=lines)
+    return Note(f"{count} {why}", Label.SUSPECTS, lines=lines)
 
 
 def _numbered(numbers: Sequence[int]) -> str:

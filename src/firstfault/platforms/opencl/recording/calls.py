@@ -10,7 +10,7 @@ from firstfault.model.wording import counted, rounded_size
 from firstfault.platforms.opencl.recording import codes
 from firstfault.platforms.opencl.recording.process import Process
 from firstfault.platforms.opencl.recording.stops import StopKind, stops_of
-from firstfault.recorded.memory_use import memory_notes
+from firstfault.recorded.memory.allocations import memory_notes
 from firstfault.runfolder.recording import Failure
 
 _LAUNCHES = ("clEnqueueNDRangeKernel", "clEnqueueTask")

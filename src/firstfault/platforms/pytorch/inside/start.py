@@ -10,6 +10,7 @@ from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE, TRACE_FROM_VARIABLE
 from .base.forks import protect
 from .base.journal import Journal
 from .base.safe_hooks import safe_hook
+from .failures.watch import Failures
 from .training.loop import Training
 from .training.monitor import Monitor
 
@@ -21,6 +22,9 @@ def start() -> None:
     training.listeners.append(monitor)
     training.install()
     protect(training)
+    failures = Failures(journal, training)
+    safe_hook(journal, "the details of a failure", failures.install)()
+    protect(failures)
     if checks := set(filter(None, os.environ.get(CHECKS_VARIABLE, "").split(","))):
         _trace(checks, journal, training, monitor)
     if os.environ.get(TRACE_FROM_VARIABLE):
@@ -30,6 +34,7 @@ def start() -> None:
 
     def finish() -> None:
         safe_hook(journal, "the last step", training.finish)()
+        failures.finish()
         journal.save_if_begun()
 
     def finish_with_worker(_: object = None) -> None:

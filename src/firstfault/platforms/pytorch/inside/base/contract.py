@@ -10,3 +10,4 @@ STEPS_VARIABLE = "FIRSTFAULT_TORCH_STEPS"  # "FIRST:LAST": trace from the one st
 FINGERPRINT_VARIABLE = "FIRSTFAULT_FINGERPRINT_LIBRARY"  # the path of the host's fingerprint function
 TRACE_FROM_VARIABLE = "FIRSTFAULT_TRACE_FROM"  # the first step that --trace keeps; unset without --trace
 TRACE_LIMIT_VARIABLE = "FIRSTFAULT_TRACE_LIMIT"  # how many rows are written before steps are left out
+THOROUGH_VARIABLE = "FIRSTFAULT_TORCH_THOROUGH"  # set by `diagnose`: keep every index, and test kernels for strides

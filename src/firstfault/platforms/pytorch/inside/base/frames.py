@@ -1,6 +1,7 @@
 """Classify stack frames as the user's, a library's or ours, and find the user's line."""
 
 import os
+import re
 import sys
 from enum import Enum, auto
 from pathlib import Path
@@ -20,6 +21,7 @@ class Owner(Enum):
 
 
 _PLUMBING = (f"{Path(os.__file__).parent}/", "<frozen ", "<eval_with_key>")
+_GENERATED = re.compile(r"/[a-z2-7]{52}\.py$")  # Inductor names its files after a hash
 _OURS = f"{Path(__file__).parents[1]}/"
 _TENSOR_METHODS = ("/torch/_tensor.py", "/torch/utils/_device.py", "/torch/overrides.py")
 
@@ -34,7 +36,7 @@ class _Owners(dict[str, Owner]):
         elif "/site-packages/" in file or "/dist-packages/" in file:
             owner = Owner.LIBRARY
         else:
-            owner = Owner.PLUMBING if file.startswith(_PLUMBING) else Owner.USER
+            owner = Owner.PLUMBING if file.startswith(_PLUMBING) or _GENERATED.search(file) else Owner.USER
         self[file] = owner
         return owner
 
@@ -90,3 +92,7 @@ def hide_frame(error: BaseException) -> None:
 def owner_of(frame: FrameType | None) -> Owner:
     """With no frame at all, torch called from one of its own threads."""
     return Owner.ENGINE if frame is None else _OWNERS[frame.f_code.co_filename]
+
+
+def owner_of_file(file: str) -> Owner:
+    return _OWNERS[file]

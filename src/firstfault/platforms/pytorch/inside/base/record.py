@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+from .failure import BadIndex, IgnoredStrides, KernelFault, OutOfMemory
+from .failure import Line as Line
+
 VERSION = 1
 
 
@@ -41,13 +44,6 @@ class Sink(str, Enum):
     SENT = "sent"  # given to a collective
     LAUNCH = "launch"  # left by a kernel that the program wrote
     BATCH = "batch"  # in a batch that a DataLoader worker made
-
-
-@dataclass
-class Line:
-    file: str
-    line: int
-    function: str
 
 
 @dataclass
@@ -189,3 +185,7 @@ class Record:
     disagreements: list[Disagreement] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)  # by design
     failures: dict[str, str] = field(default_factory=dict)  # of our own code: what went unwatched, and the error
+    bad_index: BadIndex | None = None
+    kernel_fault: KernelFault | None = None
+    out_of_memory: OutOfMemory | None = None
+    ignored_strides: list[IgnoredStrides] = field(default_factory=list)

@@ -42,7 +42,7 @@ def safe_hook(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable
             note_failure(journal, what, error)
             return None
 
-    _never_compile(own_work)
+    never_compile(own_work)
     return own_work
 
 
@@ -54,13 +54,18 @@ def note_failure(journal: Journal, what: str, error: Exception) -> None:
         journal.failed(what, error)
 
 
-def precede(owner: Any, name: str, hook: Callable[..., Any], then: Callable[..., Any] | None = None) -> None:
+def precede(
+    owner: Any, name: str, hook: Callable[..., Any], then: Callable[..., Any] | None = None, with_keywords: bool = False
+) -> None:
     """Call `hook` with the positional arguments of every call of `owner.name`, before it, and `then` after it."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def preceded(*args: Any, **kwargs: Any) -> Any:
-        hook(*args)
+        if with_keywords:  # they come first, as a dict
+            hook(kwargs, *args)
+        else:
+            hook(*args)
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
@@ -72,11 +77,11 @@ def precede(owner: Any, name: str, hook: Callable[..., Any], then: Callable[...,
 
     if isinstance(owner, ModuleType):
         preceded.__module__ = owner.__name__  # where pickle will find it
-    _never_compile(preceded, or_callees=False)
+    never_compile(preceded, or_callees=False)
     setattr(owner, name, preceded)
 
 
-def _never_compile(function: Callable[..., Any], or_callees: bool = True) -> None:
+def never_compile(function: Callable[..., Any], or_callees: bool = True) -> None:
     """As torch.compiler.disable does, without the two seconds that importing the compiler takes."""
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
     if frames and hasattr(frames, "set_code_exec_strategy"):

@@ -50,6 +50,7 @@ class Training:
     def __init__(self, journal: Journal) -> None:
         self.listeners: list[Listener] = []
         self.on_new_step: Callable[[], None] = lambda: None
+        self.after_step: list[Callable[[], None]] = []
         self.step = 0
         self.uses_scaler = False
         self.thread = _ThreadState()
@@ -165,4 +166,6 @@ class Training:
         self._others.clear()
         self._journal.record.steps = self.step
         self._journal.save_if_due()
+        for hook in self.after_step:
+            hook()
         self.on_new_step()

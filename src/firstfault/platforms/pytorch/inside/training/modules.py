@@ -2,11 +2,12 @@
 
 import functools
 import gc
+import inspect
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from torch import Tensor
@@ -19,16 +20,45 @@ from ..base.safe_hooks import safe_hook
 _UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
 
 
-def name_of_tensor(tensor: Tensor) -> str | None:
-    """Search the whole heap for the outermost module that holds it. Slow, so only for a report."""
+def _outermost_modules() -> list[Module]:
+    """Search the whole heap. Slow, so only for a report."""
     modules = [found for found in gc.get_objects() if issubclass(type(found), Module) and "_modules" in vars(found)]
     children = {id(child) for module in modules for child in module._modules.values()}
-    for root in modules:
-        if id(root) not in children:
-            for name, held in (*Module.named_parameters(root), *Module.named_buffers(root)):
-                if held is tensor:
-                    return name
+    return [module for module in modules if id(module) not in children]
+
+
+def _plain(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+
+
+def name_of_tensor(tensor: Tensor) -> str | None:
+    """Return a parameter's or a buffer's name in the outermost module that holds it."""
+    for root in _outermost_modules():
+        for name, held in (*Module.named_parameters(root), *Module.named_buffers(root)):
+            if held is tensor:
+                return _plain(name)
     return None
+
+
+def _named_modules() -> Iterator[tuple[str, Module]]:
+    for root in _outermost_modules():
+        yield from ((_plain(name) or type(module).__name__, module) for name, module in Module.named_modules(root))
+
+
+def name_of_module(module: Module) -> str | None:
+    return next((name for name, member in _named_modules() if member is module), None)
+
+
+def name_of_caller(forward: CodeType) -> str | None:
+    """Return the name of the module with this `forward`, or their class's if there are several."""
+    found = {name: type(member) for name, member in _named_modules() if _forward_code(member) is forward}
+    names = set(found) if len(found) == 1 else {cls.__name__ for cls in found.values()}
+    return names.pop() if len(names) == 1 else None
+
+
+def _forward_code(module: Module) -> CodeType | None:
+    forward = inspect.getattr_static(type(module), "forward", None)
+    return inspect.unwrap(forward).__code__ if inspect.isfunction(forward) else None
 
 
 class _Running(threading.local):
@@ -75,7 +105,7 @@ class Modules:
         prefix = f"{outer}.{type(root).__name__}" if outer and root is module else ""
         for name, member in root.named_modules(prefix=prefix):
             key = id(member)
-            self._names[key] = name.replace("_orig_mod.", "") or type(member).__name__
+            self._names[key] = _plain(name) or type(member).__name__
             self._alive[key] = weakref.ref(member, functools.partial(self._forget, key))
         return self._names[id(module)]
 

@@ -1,0 +1,116 @@
+"""Trace a fault in one of Inductor's kernels back to the model's own lines.
+
+Inductor writes, above each kernel, the names of the traced operators that it fused. The process recorded each such
+name's line. An assertion is tied to one operator by the table that its index is then used on, or by its limit.
+"""
+
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from firstfault.model.cause import Certainty
+from firstfault.model.event import Event
+from firstfault.model.fault import Fault, Index, Location, Note, Step
+from firstfault.model.label import Label
+from firstfault.model.wording import counted
+from firstfault.platforms.pytorch.inside.base.failure import GraphNode, KernelFault
+from firstfault.platforms.pytorch.wording import listing, location, short, within
+from firstfault.runfolder.folder import SavedRun
+
+_BOUNDS = re.compile(r"index out of bounds: (?:0 <= )?(?:tl\.broadcast_to\()?(\w+).*?(?: < (\w+))?[\"']")
+_MOST_LINES = 6
+
+
+class _Kernel(NamedTuple):
+    name: str
+    code: list[str]  # by line, from 0
+    comments: str  # above it in the file that calls it
+    caller: str  # that whole file
+
+
+def explain_compiled(event: Event, logged: Fault | None, known: KernelFault, run: SavedRun) -> str | None:
+    """Return the kernel's name if it is Inductor's, and its files are still there."""
+    fault = event.fault
+    place = fault.source if fault.kernel else logged and logged.source
+    if not place or run.host != platform.node() or not (kernel := _read_kernel(place, known.generated)):
+        return None
+    made = dict(re.findall(r"^#   (\w+) => (.+)$", kernel.comments, re.MULTILINE))
+    nodes = _nodes(set(made), known.graphs)
+    bounds = _BOUNDS.search(kernel.code[place.line - 1]) if place.line and place.line <= len(kernel.code) else None
+    fault.source = fault.listing = None
+    event.evidence = [note for note in event.evidence if note.label not in (Label.LAUNCH, Label.SUSPECTS, "from")]
+    if bounds:
+        limit = int(bounds[2]) if (bounds[2] or "").isdecimal() else None
+        nodes = _indexing(nodes, limit, _users_of_table(kernel, place.line or 0, bounds[1], made)) or nodes
+        _explain_assertion(event, nodes, limit)
+    lines = list({(node.line.file, node.line.line): node.line for node in nodes if node.line}.values())
+    if len(lines) == 1:
+        fault.source, fault.listing = location(lines[0], run), listing(lines[0], run)
+    elif lines:
+        table = [f"{short(line)}   {((at := location(line, run)) and at.text) or ''}" for line in lines[:_MOST_LINES]]
+        text = "it is at one of these lines" if bounds else f"{counted(len(lines), 'line')} of the model"
+        event.evidence.insert(0, Note(text, "fused from", lines=table))
+    event.evidence.append(Note(f"torch.compile made {kernel.name}, in {place}", Label.GENERATED))
+    return kernel.name
+
+
+def _read_kernel(place: Location, callers: list[str]) -> _Kernel | None:
+    with suppress(OSError):
+        if not callers or not (place.file or "").endswith(".py"):
+            return None
+        code = Path(place.file or "").read_text(errors="replace")
+        if not (name := re.search(r"^@triton\.jit\ndef (\w+)", code[code.rfind("@triton.jit") :], re.MULTILINE)):
+            return None
+        for caller in map(Path, callers):
+            text = caller.read_text(errors="replace") if caller.is_file() else ""
+            if (at := text.find(code.strip())) >= 0:
+                return _Kernel(name[1], code.splitlines(), text[max(text.rfind("# kernel path:", 0, at), 0) : at], text)
+    return None
+
+
+def _nodes(names: set[str], graphs: list[list[GraphNode]]) -> list[GraphNode]:
+    """Names repeat from graph to graph, so take those that match the most. A backward kernel has names of its own too."""
+    matches = [[node for node in graph if node.name in names] for graph in graphs]
+    most = max(map(len, matches), default=0)
+    return [node for nodes in matches if len(nodes) == most for node in nodes]
+
+
+def _users_of_table(kernel: _Kernel, line: int, variable: str, made: dict[str, str]) -> set[str]:
+    """Name the traced operators whose first argument is the table that the asserted variable indexes."""
+    uses = (re.search(rf"tl\.\w+\((\w+_ptr\d+) \+ .*\b{variable}\b", text) for text in kernel.code[line:])
+    pointer = next((use[1] for use in uses if use), None)
+    header = next((re.findall(r"\w+", text) for text in kernel.code if text.startswith(f"def {kernel.name}(")), [])[2:]
+    if pointer not in header:
+        return set()
+    calls = re.findall(rf"\b{kernel.name}\.run\((.*)\)", kernel.caller)
+    tables = {words[at].strip() for call in calls if (at := header.index(pointer)) < len(words := call.split(","))}
+    users = set(_first_argument_is(tables, kernel.comments))
+    return {name for name, parts in made.items() if users & set(parts.split(", "))}
+
+
+def _first_argument_is(tables: set[str], comments: str) -> Iterator[str]:
+    for node, first in re.findall(r"^#   %(\w+) :.*\(args = \(%(\w+)", comments, re.MULTILINE):
+        if first in tables:
+            yield node
+
+
+def _indexing(nodes: list[GraphNode], limit: int | None, by_table: set[str]) -> list[GraphNode]:
+    fitting = [node for node in nodes if node.limits and (limit is None or {limit, -1} & set(node.limits))]
+    return [node for node in fitting if node.name in by_table] or fitting
+
+
+def _explain_assertion(event: Event, nodes: list[GraphNode], limit: int | None) -> None:
+    fault, operators, modules = event.fault, {node.operator for node in nodes}, {node.module for node in nodes}
+    fault.index = Index(limit=limit)
+    fault.module = modules.pop() if len(modules) == 1 else None
+    fault.operator = f"aten.{operators.pop().replace('getitem', 'index')}" if len(operators) == 1 else None
+    valid = "" if limit is None else f" 0 to {limit - 1}"
+    fault.summary = (
+        f"an index of {fault.operator or 'compiled code'}{within(fault.module)} is outside{valid or ' its table'}"
+    )
+    fault.certainty = Certainty.OBSERVED
+    below = "the size of that table" if limit is None else f"{limit:,}"
+    event.next_steps = [Step(f"Keep the indices at that line from 0 to below {below}, or make the table larger.")]

@@ -1,0 +1,108 @@
+"""Add the step, the bad index, the arguments' names and the model's lines to a kernel's fault."""
+
+import re
+import shlex
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from firstfault.model.cause import Cause
+from firstfault.model.event import Event, Findings, Witness
+from firstfault.model.fault import Fault, Launch, Note, Step
+from firstfault.model.label import Label
+from firstfault.platforms.pytorch.failures.arguments import name_arguments
+from firstfault.platforms.pytorch.failures.bad_index import explain_index
+from firstfault.platforms.pytorch.failures.compiled import explain_compiled
+from firstfault.platforms.pytorch.inside.base.contract import THOROUGH_VARIABLE
+from firstfault.platforms.pytorch.inside.base.failure import KernelFault
+from firstfault.platforms.pytorch.inside.base.record import Record
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import Api, RecordedLaunch, Recording, recordings
+
+_INDEX_ASSERTION = re.compile(r"index out of bounds|srcIndex|n_classes|idx_dim|gather kernel index", re.IGNORECASE)
+
+
+def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: Findings) -> None:
+    known, recording = record.kernel_fault, next(reversed(recordings(run.path, Api.CUDA, record.pid)), None)
+    if known is None or recording is None:
+        return
+    fault, found, numbers = event.fault, record.bad_index, set(event.launches)
+    launches = _between_marks([row for row in recording.launches if row.number in numbers], recording, known)
+    own = [row for row in launches if found and found.began <= row.time <= found.ended]
+    if own:
+        explain_index(event, record, run)
+        _narrow(fault, own, recording)
+        return
+
+    assertion = _logged_assertion(event, findings)
+    if kernel := explain_compiled(event, assertion, known, run):
+        launches = [row for row in launches if _name(row, recording) == kernel] or launches
+        fault.kernel = kernel
+    if not launches:
+        return
+    if fault.kernel:
+        _narrow(fault, launches, recording)
+    steps = {known.step - len(known.step_ends) + bisect_right(known.step_ends, row.time) for row in launches}
+    if len(steps) == 1 and (record.trains or record.steps):
+        # With no optimizer, a step ends as its backward pass starts.
+        fault.step = max(steps.pop() - (fault.phase == "backward" and not known.has_optimizer), 0)
+    if fault.kernel and not kernel:
+        name_arguments(event, launches, known, _name(launches[0], recording))
+    texts = [fault.summary, assertion.summary if assertion else ""]
+    if fault.cause is Cause.DEVICE_ASSERT and (fault.index or any(map(_INDEX_ASSERTION.search, texts))):
+        _explain_missing_value(event, known, run, is_compiled=bool(kernel), in_graph=bool(launches[0].graph))
+
+
+def _between_marks(launches: list[RecordedLaunch], recording: Recording, known: KernelFault) -> list[RecordedLaunch]:
+    """Drop the launches that the device had passed, or had not reached, on the stream of the program's losses."""
+    reached, missed = known.reached, known.missed
+    before = [row for row in recording.launches if row.time < (reached or missed or 0)]
+    stream = (before[-1].device, before[-1].stream) if before else None
+    inside = [
+        row
+        for row in launches
+        if (row.device, row.stream) != stream or ((reached or 0) < row.time and (missed is None or row.time < missed))
+    ]
+    return inside or launches
+
+
+def _name(launch: RecordedLaunch, recording: Recording) -> str | None:
+    kernel = recording.kernels.get(launch.kernel)
+    return kernel.name if kernel else None
+
+
+def _narrow(fault: Fault, launches: Sequence[RecordedLaunch], recording: Recording) -> None:
+    first, sites = launches[0], {row.site for row in launches}
+    if first.graph:
+        return
+    if len(sites) == 1:
+        fault.launched_from = fault.launched_from or first.site
+    if len(launches) == 1:
+        fault.launch = fault.launch or Launch(grid=first.grid, block=first.block)
+        fault.launch.number, fault.launch.of = first.number, recording.launch_count
+
+
+def _logged_assertion(event: Event, findings: Findings) -> Fault | None:
+    """Return the assertion as the program printed it, which has its file and line even where there is no dump."""
+    for other in findings.events:
+        fault = other.fault
+        same_rank = None in (fault.rank, event.fault.rank) or fault.rank == event.fault.rank
+        if other.witness is Witness.JOB_LOG and "assertion" in other.rule_kinds and same_rank:
+            return fault
+    return None
+
+
+def _explain_missing_value(
+    event: Event, known: KernelFault, run: SavedRun, *, is_compiled: bool, in_graph: bool
+) -> None:
+    if is_compiled:
+        why, variable = "inside compiled code", "TORCH_COMPILE_DISABLE"
+    elif in_graph:
+        why, variable = "inside a CUDA graph", None
+    elif known.too_frequent and event.fault.phase != "backward":
+        why, variable = "for an operator that is called this often", THOROUGH_VARIABLE
+    else:
+        why, variable = "for this call", None
+    event.evidence.append(Note(f"the bad index's value and position are not kept {why}", Label.INDICES))
+    if variable:
+        command = shlex.join([f"{variable}=1", "firstfault", "run", "--", *run.command])
+        event.next_steps.append(Step("To get its value and position:", command))

@@ -1,0 +1,98 @@
+"""Record what Python knows as soon as a kernel faults. The recorder calls this back, on a thread of its own."""
+
+import ctypes
+import os
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..base.contract import THOROUGH_VARIABLE
+from ..base.failure import BadIndex, KernelFault
+from ..base.forks import never_free
+from ..base.heap import Heap, describe, frames_of
+from ..base.journal import Journal
+from ..base.safe_hooks import unobserved
+from ..base.values import has_memory
+from ..training.loop import Listener, Training
+from ..training.modules import name_of_caller, name_of_tensor
+from .budget import Budget
+from .compiled import CompiledGraphs, generated_files
+from .device_indices import DeviceIndices, Kept
+from .strides import Strides
+from .triton_calls import TritonCalls
+
+_STEPS_KEPT = 1024
+_LAST_CALLS = 16
+_MOST_TENSORS = 2000
+_SECONDS_TO_SEARCH = 1.0
+
+
+class KernelFaults(Listener):
+    def __init__(self, journal: Journal, training: Training, graphs: CompiledGraphs, device_type: str) -> None:
+        self._journal, self._training, self._graphs, self._device_type = journal, training, graphs, device_type
+        thorough = bool(os.environ.get(THOROUGH_VARIABLE))
+        self._budget = Budget(unlimited=thorough)
+        self._indices = DeviceIndices(journal, training, self._budget, device_type)
+        self._triton = TritonCalls(journal, self._budget, Strides(journal, training).inspect if thorough else None)
+        self._step_ends: deque[int] = deque(maxlen=_STEPS_KEPT)
+        self._recorder: Any = ctypes.CDLL(None)
+
+    def install(self) -> None:
+        if not hasattr(self._recorder, "firstfault_on_kernel_fault"):
+            return
+        self._recorder.firstfault_on_kernel_fault(never_free(ctypes.CFUNCTYPE(None)(self._record_as_own_work)))
+        self._recorder.firstfault_follow_autograd(bytes(Path(torch.__path__[0], "lib", "libtorch_cpu.so")))
+        self._training.after_step.append(lambda: self._step_ends.append(time.time_ns()))
+        self._training.listeners.append(self)
+        self._indices.install()
+        self._triton.install()
+
+    def loss(self, loss: torch.Tensor) -> None:
+        self._indices.mark(loss)
+
+    def stop(self) -> None:
+        """Wait for the callback if it is running, and prevent it otherwise: the interpreter is about to go."""
+        if hasattr(self._recorder, "firstfault_on_kernel_fault"):
+            self._recorder.firstfault_on_kernel_fault(None)
+        # The fault of a kernel that the program never waited for is noticed only after that.
+        if not self._journal.record.kernel_fault and self._indices.first_bad(_LAST_CALLS):
+            self._record()
+
+    def _record_as_own_work(self) -> None:
+        try:
+            with unobserved():
+                self._record()
+        except Exception as error:
+            self._journal.failed("the details of the kernel's fault", error)
+
+    def _record(self) -> None:
+        record, frames = self._journal.record, frames_of(None)
+        record.kernel_fault = fault = KernelFault(self._training.step, list(self._step_ends))
+        fault.has_optimizer = self._training.step_of_backward() == self._training.step
+        fault.reached, fault.missed = self._indices.progress()
+        fault.triton_calls, fault.too_frequent = self._triton.calls(), self._budget.retired
+        fault.graphs, fault.generated = self._graphs.nodes(), generated_files()
+        found = self._indices.first_bad()
+        record.bad_index = found and found[0]
+        self._journal.save()  # names take longer, and the process may be aborted at any moment
+
+        heap = Heap(frames, _SECONDS_TO_SEARCH)
+        tensors = [each for each in heap.tensors if each.device.type == self._device_type and has_memory(each)]
+        if found:
+            _add_names(*found, heap, tensors)
+        fault.tensors = [describe(tensor, heap.path(tensor)) for tensor in tensors[:_MOST_TENSORS]]
+        self._journal.save()
+
+
+def _add_names(found: BadIndex, kept: Kept, heap: Heap, tensors: list[torch.Tensor]) -> None:
+    indices, table = (
+        next((each for each in tensors if (each.data_ptr(), each.shape) == wanted), None)
+        for wanted in (kept.indices, kept.table)
+    )
+    found.tensor = None if indices is None else heap.path(indices)
+    found.table = None if table is None else heap.path(table)
+    weight = None if table is None else name_of_tensor(table)
+    found.module = (weight or "").rpartition(".")[0] or (kept.forward and name_of_caller(kept.forward))

@@ -1,0 +1,70 @@
+"""Keep the arguments of the latest Triton launches by name, with each tensor's type, shape and strides."""
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from time import time_ns
+from typing import Any
+
+import torch
+
+from ..base.failure import TritonCall
+from ..base.heap import described
+from ..base.journal import Journal
+from ..base.safe_hooks import precede, safe_hook
+from .budget import Budget
+
+_MOST_CALLS = 1024
+_LONGEST_NANOSECONDS = 50_000
+_NAME = "Triton launches"
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_NUMBERS = (int, float, bool, type(None))
+
+Inspect = Callable[[Any, tuple[Any, ...], dict[str, Any]], None]
+
+
+class TritonCalls:
+    def __init__(self, journal: Journal, budget: Budget, inspect: Inspect | None) -> None:
+        self._journal, self._budget, self._inspect = journal, budget, inspect
+        self._calls: deque[tuple[Any, int, list[object], list[str]]] = deque(maxlen=_MOST_CALLS)
+        self._is_on = True
+
+    def install(self) -> None:
+        def hook(method: Callable[..., None]) -> Callable[..., None]:
+            return safe_hook(self._journal, "the arguments of Triton's kernels", method)
+
+        def patch() -> None:
+            precede(sys.modules["triton.runtime.jit"].JITFunction, "run", hook(self._note), with_keywords=True)
+
+        sys.modules["_firstfault_after_import"].call("triton.runtime.jit", hook(patch))
+
+    def _note(self, kwargs: dict[str, Any], function: Any, *args: Any) -> None:
+        if not self._is_on or kwargs.get("warmup"):
+            return
+        if self._inspect:
+            self._inspect(function, args, kwargs)
+        began = time_ns()
+        values = [
+            (item.dtype, item.shape, item.stride(), item.data_ptr())
+            if type(item) in _TENSORS
+            else item
+            if type(item) in _NUMBERS
+            else type(item).__name__
+            for item in (*args, *kwargs.values())
+        ]
+        self._calls.append((function, began, values, [*function.arg_names[: len(args)], *kwargs]))
+        self._budget.charge(_NAME, min(time_ns() - began, _LONGEST_NANOSECONDS), self._retire)
+
+    def _retire(self) -> None:
+        self._is_on = False
+        self._calls.clear()
+
+    def calls(self) -> list[TritonCall]:
+        calls = []
+        for function, time, values, names in list(self._calls):
+            given = dict(zip(names, values, strict=False))
+            given = {name: given[name] for name in function.arg_names if name in given}
+            tensors = [described(name, *item) for name, item in given.items() if isinstance(item, tuple)]
+            words = {name: "" if isinstance(item, tuple) else str(item) for name, item in given.items()}
+            calls.append(TritonCall(function.fn.__name__, time, words, tensors))
+        return calls

@@ -1,0 +1,1 @@
+"""Record an out-of-memory error, and find what holds the memory."""
