@@ -144,6 +144,6 @@ def _position(fault: Fault, with_code: bool) -> Iterator[str]:
         return
     if fault.instruction and with_code:
         yield fault.instruction
-    name = kernel.partition("(")[0] if fault.pc_offset is None else bare_kernel_name(fault.kernel)
-    if kernel and (name or "") not in fault.summary:
+    named = kernel.partition("(")[0] if fault.pc_offset is None else bare_kernel_name(fault.kernel)
+    if kernel and (named or "") not in fault.summary:
         yield f"kernel {kernel}"

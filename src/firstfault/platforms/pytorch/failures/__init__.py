@@ -18,7 +18,11 @@ def annotate(run: SavedRun, findings: Findings) -> None:
     from firstfault.platforms.pytorch.records import load
 
     records = load(run.path)[0]
-    short_of_memory = [record for record in records if record.out_of_memory]
+
+    def is_attributable(event: Event) -> bool:
+        is_only_one = sum(bool(record.out_of_memory) for record in records) == 1
+        return is_only_one or event.fault.pid is not None or event.fault.rank is not None
+
     for record in records:
         for event in (event for event in events if _may_be_of(event, record.pid, record.rank)):
             cause = event.fault.cause
@@ -26,9 +30,8 @@ def annotate(run: SavedRun, findings: Findings) -> None:
                 explain_kernel_fault(event, record, run, findings)
             elif cause is Cause.HOST_EXCEPTION and record.bad_index and not record.bad_index.began:
                 explain_on_host(event, record, run)
-            elif cause is Cause.DEVICE_OUT_OF_MEMORY and record.out_of_memory:
-                if len(short_of_memory) == 1 or event.fault.pid or event.fault.rank is not None:
-                    explain_out_of_memory(event, record, run)
+            elif cause is Cause.DEVICE_OUT_OF_MEMORY and record.out_of_memory and is_attributable(event):
+                explain_out_of_memory(event, record, run)
 
 
 def _may_be_of(event: Event, pid: int, rank: int | None) -> bool:

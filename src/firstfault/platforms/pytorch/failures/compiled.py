@@ -72,7 +72,7 @@ def _read_kernel(place: Location, callers: list[str]) -> _Kernel | None:
 
 
 def _nodes(names: set[str], graphs: list[list[GraphNode]]) -> list[GraphNode]:
-    """Names repeat from graph to graph, so take those that match the most. A backward kernel has names of its own too."""
+    """Take the graphs that have the most of these names: names repeat, and a backward kernel has its own too."""
     matches = [[node for node in graph if node.name in names] for graph in graphs]
     most = max(map(len, matches), default=0)
     return [node for nodes in matches if len(nodes) == most for node in nodes]

@@ -51,7 +51,7 @@ def generated_files() -> list[str]:
     prefix = "torch._inductor.runtime.compile_tasks."
     cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
     modules = [*getattr(cache, "modules", ()), *(m for name, m in list(sys.modules.items()) if name.startswith(prefix))]
-    return list(dict.fromkeys(module.__file__ for module in modules if hasattr(module, "call")))
+    return list(dict.fromkeys(str(module.__file__) for module in modules if hasattr(module, "call")))
 
 
 def _noted(node: Any) -> _Node:

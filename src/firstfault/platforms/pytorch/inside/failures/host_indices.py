@@ -56,7 +56,7 @@ def _in_functional(frame: FrameType) -> tuple[BadIndex, Tensor] | None:
         return None
     if found := first_bad(f"aten.{name}", argument, indices, table.shape[dimension], ignored=ignored):
         found.table_shape, found.dimension = list(table.shape), dimension
-    return found and (found, indices)
+    return (found, indices) if found else None
 
 
 def _in_message(error: BaseException, frame: FrameType) -> tuple[BadIndex, Tensor | None] | None:

@@ -71,7 +71,8 @@ def first_bad(
     if not bad.any():
         return None
     at = int(bad.flatten().to(torch.uint8).argmax())
-    value, position = int(values.flatten()[at]), []
+    value = int(values.flatten()[at])
+    position: list[int] = []
     for size in reversed(values.shape):
         at, place = divmod(at, size)
         position.insert(0, place)
