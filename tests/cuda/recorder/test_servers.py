@@ -58,10 +58,10 @@ def commands(verdict):
 
 def test_a_workers_fault_is_told_while_the_server_runs(server, tmp_path):
     with server("crash") as process:
-        headline = next(line for line in process.stderr if line.startswith("fault"))
-        assert "crash" in headline and process.poll() is None
+        notice = next(line for line in process.stderr if line.strip())
+        assert "crash" in notice and process.poll() is None
         assert explain(tmp_path / "run").fault.kernel == "crash"
-        assert process.communicate()[1].count(headline) == 1
+        assert process.communicate()[1].count("fault[illegal-address]") == 1
     assert process.returncode == 1
 
 

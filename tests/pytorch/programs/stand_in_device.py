@@ -1,0 +1,113 @@
+"""Runs the code that watches a GPU on the CPU's tensors, and prints what it found as JSON."""
+
+import dataclasses
+import gc
+import json
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def say(found):
+    print("found", json.dumps(found, default=dataclasses.asdict))
+
+
+def watch_indices(unlimited=True):
+    from _firstfault_torch.base.journal import Journal
+    from _firstfault_torch.failures.budget import Budget
+    from _firstfault_torch.failures.device_indices import DeviceIndices
+    from _firstfault_torch.training.loop import Training
+
+    journal, budget = Journal(), Budget(unlimited)
+    indices = DeviceIndices(journal, Training(journal), budget, "cpu")
+    indices.install()
+    return indices, budget, journal
+
+
+def every_operator(bad):
+    """The CPU refuses the bad index, but only after it was kept, as a GPU's kernel would."""
+    indices, _, journal = watch_indices()
+    table, ids = torch.zeros(6, 4), torch.tensor([1, 6 if bad else 5])
+    calls = {
+        "embedding": lambda: F.embedding(ids.int(), table),
+        "index": lambda: table.T[torch.ones(4, dtype=torch.bool)][:, ids],
+        "index_put": lambda: table.index_put_((ids,), torch.ones(4)),
+        "index_select": lambda: table.index_select(0, ids),
+        "gather": lambda: table.gather(-2, ids[:, None].expand(2, 4)),
+        "scatter": lambda: table.scatter_(0, ids[:, None], 1.0),
+        "index_add": lambda: table.index_add(0, ids, torch.ones(2, 4), alpha=2),
+        "nll_loss": lambda: F.cross_entropy(torch.zeros(3, 6), torch.cat([torch.tensor([-100]), ids])),
+        "scatter_add": lambda: table[:, 0].scatter_add(0, ids.repeat(100_000), torch.ones(200_000)),
+    }
+    found = {}
+    for name, call in calls.items():
+        try:
+            call()
+        except (IndexError, RuntimeError):
+            assert bad
+        found[name] = (first := indices.first_bad(1)) and first[0]
+    assert not journal.record.failures
+    say(found)
+
+
+def same_results(watched):
+    if watched:
+        watch_indices()
+    table, ids = torch.randn(6, 4, requires_grad=True), torch.tensor([[1, 5], [-1, 0]])
+    F.cross_entropy(table[ids].flatten(0, 1), torch.tensor([0, 3, -100, 1]), label_smoothing=0.1).backward()
+    with torch.inference_mode():
+        inferred = F.embedding_bag(ids.abs(), table), F.one_hot(ids.abs())
+    mapped = torch.vmap(lambda row: row[ids % 4])(table), torch.func.grad(lambda t: t[ids].square().sum())(table)
+    compiled = torch.compile(lambda t: t[ids].sum(), backend="aot_eager", fullgraph=True)(table)
+    return table.grad, inferred, mapped, compiled, table.to("meta")[ids].shape
+
+
+def frequent_calls(bad):
+    _, budget, _ = watch_indices(unlimited=False)
+    table, ids = torch.arange(6), torch.tensor([1, 2])
+    table.gather(0, ids)
+    for _ in range(40_000 if bad else 10):
+        assert table[ids].shape == (2,)
+    say(budget.retired)
+
+
+def holders():
+    from _firstfault_torch.memory.holders import find_holders
+
+    say(find_holders(None, torch.device("cpu"), 1 << 24))
+
+
+class Trainer:
+    def __init__(self):
+        self.model = nn.Sequential(nn.Linear(16, 512), nn.GELU(), nn.Linear(512, 16))
+        self.optimizer = torch.optim.Adam(self.model.parameters())
+        self.log = {"losses": []}
+
+    def loss(self):
+        return self.model(torch.randn(128, 16)).square().mean()
+
+
+def kept_losses(bad):
+    trainer = Trainer()
+    trainer.loss().backward()
+    trainer.optimizer.step()
+    for _ in range(12):
+        trainer.log["losses"].append(trainer.loss() if bad else trainer.loss().item())
+    holders()
+
+
+def summed_losses(bad):
+    trainer, total = Trainer(), 0
+    for _ in range(12):
+        total += trainer.loss() if bad else trainer.loss().detach()
+    holders()
+
+
+def cycles(bad):
+    gc.disable()
+    for _ in range(12):
+        batch = [torch.zeros(1 << 18)]
+        batch.append(batch if bad else None)
+    del batch
+    holders()
