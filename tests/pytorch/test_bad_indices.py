@@ -7,10 +7,10 @@ import pytest
 from torch_server import line_of
 
 ON_THE_CPU = {
-    "padding_id": ((100, [3, 11], 100, "batch['ids']"), "words", 2, "resize_token_embeddings"),
+    "padding_id": ((100, [3, 11], 100, "ids"), "words", 2, "resize_token_embeddings"),
     "long_sequence": ((16, [16], 16, "input"), "positions", 1, "Truncate"),
-    "from_one": ((5, [4], 5, "batch['labels']"), None, 0, "Subtract 1"),
-    "negative_label": ((-1, [7], 5, "batch['labels']"), None, 0, "ignore_index=-1"),
+    "from_one": ((5, [4], 5, "batch['labels']"), None, None, "Subtract 1"),
+    "negative_label": ((-1, [7], 5, "batch['labels']"), None, None, "ignore_index=-1"),
     "subscript": ((40, [2], 40, "rows"), None, None, "below 40"),
 }
 

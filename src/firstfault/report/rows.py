@@ -34,8 +34,11 @@ def pointers(fault: Fault, *, brief: bool = False) -> list[tuple[str, str]]:
 
     `brief` leaves out the log's line where there is a line of code: the user has just seen the output.
     """
-    code = [fault.launched_from, fault.source] if _is_in_a_library(fault) else [fault.source]
-    places = [place for place in (*code, fault.forward_line) if place]
+    code = [fault.source, fault.forward_line]
+    if _is_in_a_library(fault):
+        is_unreadable = brief and not (fault.source and fault.source.text)
+        code = [fault.launched_from, fault.forward_line, None if is_unreadable else fault.source]
+    places = list({str(place): place for place in code if place}.values())
     places += [fault.log] if fault.log and not (brief and places) else []
     return [(short(place), _clipped((place.text or "").strip())) for place in places]
 
@@ -43,7 +46,9 @@ def pointers(fault: Fault, *, brief: bool = False) -> list[tuple[str, str]]:
 def _is_in_a_library(fault: Fault) -> bool:
     """Return whether the Python line says more than the kernel's source, which is not the user's or is not here."""
     source = fault.source
-    return bool(fault.launched_from) and not (source and source.text and "-packages/" not in (source.file or ""))
+    return bool(fault.launched_from or fault.forward_line) and not (
+        source and source.text and "-packages/" not in (source.file or "")
+    )
 
 
 def _has_line(fault: Fault) -> bool:
@@ -70,7 +75,9 @@ def rows(verdict: Verdict, most_notes: int, *, brief: bool = False) -> Iterator[
     is_explained = brief and verdict.fault and verdict.fault.index
     yield from listed("follow-on", verdict.consequences, 0 if is_explained else most_notes, own_folder)
     yield from listed("warning", verdict.warnings, most_notes, own_folder)
-    if not is_explained and (unchecked := [gap for gap in verdict.not_checked if gap != verdict.summary]):
+    if not (is_explained or (brief and verdict.memory)) and (
+        unchecked := [gap for gap in verdict.not_checked if gap != verdict.summary]
+    ):
         yield Row("not checked", "; ".join(unchecked))
     if verdict.run_folder:
         yield Row("saved in", verdict.run_folder)

@@ -36,9 +36,9 @@ def test_a_launch_in_backward_has_its_step_and_the_line_that_made_its_node(watch
             node = weakref.ref(x.grad_fn)
             Route.apply(x, "fill").sum().backward()
             del x
-            assert node() is None, "the recorder kept a reference to the node"
             if cuda.cuCtxSynchronize():
                 sys.exit(1)
+            assert node() is None, "the recorder kept a reference to the node"
     """)
     fault = verdict["fault"]
     assert (fault["phase"], fault["step"]) == ("backward", 2)

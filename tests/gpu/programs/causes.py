@@ -152,7 +152,8 @@ def handled():
     size = 8 * GIB
     while size:
         try:
-            return print(torch.empty(size, dtype=torch.uint8, device="cuda").numel())
+            print(torch.empty(size, dtype=torch.uint8, device="cuda").numel())
+            break
         except torch.cuda.OutOfMemoryError:
             size //= 2
 

@@ -6,6 +6,8 @@ from firstfault.model.fault import Fault, Location
 from firstfault.platforms.cuda.recording.process import Process
 from firstfault.runfolder.recording import AtSite, RecordedLaunch
 
+_MOST_LAUNCHES = 64
+
 
 class _Node(AtSite, kw_only=True):
     """The row of native/recorder/cuda/checks/pytorch/autograd.c."""
@@ -21,7 +23,7 @@ def add_phase(fault: Fault, process: Process, launches: Sequence[RecordedLaunch]
     rows = sorted(process.recording.rows("autograd-nodes", _Node), key=lambda row: -row.launch)
     if not rows:
         return
-    found = [_forward_line(rows, launch) for launch in (*launches[:8], *launches[8:][-8:])]
+    found = [_forward_line(rows, launch) for launch in launches[:: len(launches) // _MOST_LAUNCHES + 1]]
     if all(in_backward for in_backward, _ in found):
         fault.phase = "backward"
         fault.forward_line = process.with_text(found[0][1]) if len(set(found)) == 1 else None

@@ -37,7 +37,9 @@ def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> N
     if fault.launch and not had_arguments and not have_same_arguments(runs):
         fault.launch.arguments = []
     if first.launch.graph and first.node.site and first.launch.site:
-        event.evidence.append(Note(f"captured at {first.node.site}, and replayed from {first.launch.site}", "graph"))
+        event.evidence.append(
+            Note(f"captured at {first.node.site}, and replayed from {first.launch.site}", Label.GRAPH)
+        )
     if sites == [None] and not fault.forward_line and (note := _launched_without_user_frame(process, first.launch)):
         event.evidence.append(note)
 

@@ -40,9 +40,13 @@ def explain_index(event: Event, record: Record, run: SavedRun) -> None:
     if found.line:
         fault.source, fault.listing = location(found.line, run), listing(found.line, run)
         fault.launched_from = fault.source if found.began else None
+    else:  # autograd's threads have no frames
+        fault.source, fault.listing = fault.forward_line, None
     event.evidence = [Note(_contents(name, found), Label.INDICES)] if found.shape else []
     if library := location(found.library, run):
-        event.evidence.append(Note(str(library), "called in", lines=[library.text] if library.text else []))
+        event.evidence.append(
+            Note(str(library).rpartition("-packages/")[2], "called in", lines=[library.text] if library.text else [])
+        )
     reason, advice = _reason(found)
     if reason:
         event.evidence.append(Note(reason, Label.USUAL_CAUSE, Certainty.INFERRED))
@@ -78,7 +82,7 @@ def _contents(name: str, found: BadIndex) -> str:
     if found.count:
         text += f", and {counted(found.count, 'value')} out of range"
     if found.lowest is not None:
-        text += f"; the values seen here run from {found.lowest} to {found.highest}"
+        text += f"; recent values run from {found.lowest} to {found.highest}"
     return text + ("" if found.position is not None else "; it is too large for the position to be kept")
 
 

@@ -49,6 +49,7 @@ def explain_compiled(event: Event, logged: Fault | None, known: KernelFault, run
     lines = list({(node.line.file, node.line.line): node.line for node in nodes if node.line}.values())
     if len(lines) == 1:
         fault.source, fault.listing = location(lines[0], run), listing(lines[0], run)
+        fault.launched_from = fault.source  # a compiled function's frame knows only its first line
     elif lines:
         table = [f"{short(line)}   {((at := location(line, run)) and at.text) or ''}" for line in lines[:_MOST_LINES]]
         text = "it is at one of these lines" if bounds else f"{counted(len(lines), 'line')} of the model"
@@ -104,7 +105,7 @@ def _indexing(nodes: list[GraphNode], limit: int | None, by_table: set[str]) -> 
 
 def _explain_assertion(event: Event, nodes: list[GraphNode], limit: int | None) -> None:
     fault, operators, modules = event.fault, {node.operator for node in nodes}, {node.module for node in nodes}
-    fault.index = Index(limit=limit)
+    fault.index, event.evidence = Index(limit=limit), []
     fault.module = modules.pop() if len(modules) == 1 else None
     fault.operator = f"aten.{operators.pop().replace('getitem', 'index')}" if len(operators) == 1 else None
     valid = "" if limit is None else f" 0 to {limit - 1}"

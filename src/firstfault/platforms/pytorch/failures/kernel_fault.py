@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Witness
-from firstfault.model.fault import Fault, Launch, Note, Step
+from firstfault.model.fault import Fault, Index, Launch, Note, Step
 from firstfault.model.label import Label
 from firstfault.platforms.pytorch.failures.arguments import name_arguments
 from firstfault.platforms.pytorch.failures.bad_index import explain_index
@@ -49,6 +49,8 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
         name_arguments(event, launches, known, _name(launches[0], recording))
     texts = [fault.summary, assertion.summary if assertion else ""]
     if fault.cause is Cause.DEVICE_ASSERT and (fault.index or any(map(_INDEX_ASSERTION.search, texts))):
+        if not kernel:
+            _explain_lookup(event, known)
         _explain_missing_value(event, known, run, is_compiled=bool(kernel), in_graph=bool(launches[0].graph))
 
 
@@ -89,6 +91,25 @@ def _logged_assertion(event: Event, findings: Findings) -> Fault | None:
         if other.witness is Witness.JOB_LOG and "assertion" in other.rule_kinds and same_rank:
             return fault
     return None
+
+
+def _explain_lookup(event: Event, known: KernelFault) -> None:
+    """Name the operator and the limit, if the launch's line has only one lookup."""
+    fault, site = event.fault, event.fault.launched_from
+    here = [
+        each
+        for each in known.unkept
+        if site and (each.line.line, each.line.file.endswith(site.file or "")) == (site.line, True)
+    ]
+    if len({(each.operator, each.limit, each.table) for each in here}) == 1:
+        lookup = here[-1]
+        table = (lookup.table or "its table").removesuffix(".weight")
+        subject = f"an index in {lookup.tensor}" if lookup.tensor else "an index"
+        fault.summary = f"{subject} is outside {table}, whose size is {lookup.limit:,}"
+        fault.index, fault.operator = Index(limit=lookup.limit, tensor=lookup.tensor), lookup.operator
+        fault.source, fault.listing = site, None
+        event.evidence = [note for note in event.evidence if note.label == Label.GRAPH]
+        event.next_steps = [Step(f"Keep the indices at that line below {lookup.limit:,}, or make the table larger.")]
 
 
 def _explain_missing_value(

@@ -54,6 +54,7 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     fault.summary = f"out of GPU memory: {reason}"
     fault.source, fault.listing = location(found.line, run) or fault.source, listing(found.line, run)
     fault.step, fault.device = found.step if record.trains or record.steps else None, found.device
+    event.count = 1  # the allocator tries again after it has freed its cache
     event.evidence = [Note(_totals(usage, found), "memory")]
     if rows := [_row(*pair) for pair in zip(holders, sites, strict=True) if pair[0].bytes >= found.allocated / 50]:
         event.evidence.append(Note("the largest holders", "held by", lines=rows[:_MOST_SHOWN]))

@@ -49,6 +49,17 @@ class BadIndex:
 
 
 @dataclass
+class UnkeptLookup:
+    """A call whose indices were not kept: it is in a CUDA graph, or its operator is called too often."""
+
+    operator: str
+    limit: int
+    line: Line
+    tensor: str | None
+    table: str | None
+
+
+@dataclass
 class TritonCall:
     kernel: str
     time: int  # nanoseconds
@@ -93,6 +104,7 @@ class KernelFault:
     tensors: list[TensorInfo] = field(default_factory=list)
     graphs: list[list[GraphNode]] = field(default_factory=list)
     generated: list[str] = field(default_factory=list)  # the files that Inductor had loaded
+    unkept: list[UnkeptLookup] = field(default_factory=list)
     too_frequent: list[str] = field(default_factory=list)  # operators whose indices were no longer kept
 
 

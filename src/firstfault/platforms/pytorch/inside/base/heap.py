@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
 from .failure import TensorInfo
 from .frames import Owner, owner_of
@@ -49,13 +50,13 @@ def described(name: str | None, dtype: Any, shape: Iterable[int], strides: Itera
 class Heap:
     """Searches breadth first from the user's variables, then from libraries'. It runs none of the program's code."""
 
-    def __init__(self, frames: list[FrameType], seconds: float) -> None:
+    def __init__(self, frames: list[FrameType], seconds: float, *, inside_torch: bool = True) -> None:
         self.tensors: list[Tensor] = []
         self.is_complete = True
         self._deadline = time.monotonic() + seconds
         self._parents: dict[int, object] = {}  # by id. A root has its name here.
         self._links: dict[int, dict[int, tuple[str, bool]]] = {}
-        for roots in _roots(frames):
+        for roots in _roots(frames, inside_torch):
             self._search(roots)
 
     def _search(self, roots: Iterable[tuple[str, object]]) -> None:
@@ -66,12 +67,18 @@ class Heap:
                 parents[id(item)] = name
                 queue.append(item)
         kinds: dict[type, type | None] = {}
-        while queue and self.is_complete:
+        optimizers: list[object] = []  # last, so that parameters are found through their model
+        while (queue or optimizers) and self.is_complete:
+            if not queue:
+                queue += optimizers
+                kinds |= dict.fromkeys(map(type, optimizers), object)
+                optimizers.clear()
             for _ in range(min(len(queue), _OBJECTS_BETWEEN_CLOCKS)):
                 item = queue.popleft()
                 if (kind := kinds.get(type(item), type)) is type:
                     kind = kinds[type(item)] = _kind(type(item))
-                if kind is None:
+                if kind is None or kind is Optimizer:
+                    optimizers += [item] if kind else ()
                     continue
                 if kind is Tensor:
                     tensors.append(item)
@@ -103,13 +110,16 @@ class Heap:
 def _kind(cls: type) -> type | None:
     if issubclass(cls, _NOT_DATA) or str(cls.__module__).startswith("_firstfault_"):
         return None
-    return Tensor if issubclass(cls, Tensor) else FunctionType if cls is FunctionType else object
+    return next((base for base in (Tensor, Optimizer, FunctionType) if issubclass(cls, base)), object)
 
 
-def _roots(frames: list[FrameType]) -> Iterator[Iterator[tuple[str, object]]]:
+def _roots(frames: list[FrameType], inside_torch: bool) -> Iterator[Iterator[tuple[str, object]]]:
     def variables(owners: tuple[Owner, ...]) -> Iterator[tuple[str, object]]:
         for frame in (frame for frame in frames if owner_of(frame) in owners):
-            yield from list(frame.f_locals.items())
+            # A name such as `input` means nothing outside its function in PyTorch.
+            function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+            prefix = f"{function}(): " if Owner.TORCH in owners else ""
+            yield from ((f"{prefix}{name}", item) for name, item in list(frame.f_locals.items()))
 
     def of_modules(main: bool) -> Iterator[tuple[str, object]]:
         for name, module in list(sys.modules.items()):
@@ -123,7 +133,8 @@ def _roots(frames: list[FrameType]) -> Iterator[Iterator[tuple[str, object]]]:
     # The outermost names are the ones that the user knows best, and that live longest.
     frames = frames[::-1]
     yield (root for group in (of_modules(True), variables((Owner.USER,))) for root in group)
-    yield variables((Owner.LIBRARY, Owner.TORCH, Owner.ENGINE))
+    yield variables((Owner.LIBRARY,))
+    yield variables((Owner.TORCH, Owner.ENGINE) if inside_torch else ())
     yield of_modules(False)
 
 

@@ -30,7 +30,7 @@ _RING_WORDS = 1 << 20  # of 8 bytes
 _MOST_COPIED = 1 << 17  # elements; of a larger tensor only the least and the greatest are kept
 _MOST_CALLS = 1024  # the host is never more launches than this ahead of the device
 _PENDING = 0x5EA7BEEF5EA7BEEF  # in a slot's first word until the copy arrives
-_FRAMES_TO_FORWARD = 12
+_FRAMES_TO_FORWARD = 16
 _DISPATCH_NANOSECONDS, _COPY_NANOSECONDS = (
     5000,
     5000,
@@ -72,6 +72,7 @@ class DeviceIndices:
         self._journal, self._training, self._budget, self._device_type = journal, training, budget, device_type
         self._thread = _ThreadState()
         self._kept: deque[Kept] = deque(maxlen=_MOST_CALLS)
+        self.unkept: deque[Kept] = deque(maxlen=_MOST_CALLS)  # calls that stand for others whose values are not kept
         self._rings: dict[torch.dtype, Tensor] = {}
         self._words: Any = None
         self._used = 0
@@ -112,6 +113,7 @@ class DeviceIndices:
         def retire() -> None:
             never_free(torch.library.get_kernel(operator, "BackendSelect"))  # it is running, maybe in several threads
             library._destroy()
+            self.unkept += {each.spots: each for each in list(self._kept) if each.operator == name}.values()
 
         never_compile(kernel)
         library.impl(operator, kernel, "BackendSelect", with_keyset=True)
@@ -124,20 +126,26 @@ class DeviceIndices:
             with torch._C.DisableTorchFunction():
                 if args[0].device.type != self._device_type or self._journal.device_failed:
                     return [], 0
-                if args[0].is_cuda and torch._C._cuda_isCurrentStreamCapturing():
+                valid = [each for each in lookups(args) if _is_valid(each)]
+                if args[0].is_cuda and torch._C._cuda_isCurrentStreamCapturing():  # a copy would join the graph
+                    self.unkept += (self._describe(name, each) for each in valid)
                     return [], 0
-                kept = [self._keep(name, each) for each in lookups(args) if _is_valid(each)]
+                kept = [self._keep(name, each) for each in valid]
                 return kept, sum(map(_device_time, kept))
         except Exception as error:
             note_failure(self._journal, "the indices of operators", error)
             return [], 0
 
-    def _keep(self, operator: str, lookup: Lookup) -> Kept:
-        kept, indices, frame = Kept(), lookup.indices, sys._getframe(3)
+    def _describe(self, operator: str, lookup: Lookup) -> Kept:
+        kept, indices, frame = Kept(), lookup.indices, sys._getframe()
         kept.operator, kept.argument, kept.dimension = operator, lookup.argument, lookup.dimension
         kept.wraps, kept.ignored = lookup.wraps, lookup.ignored
         kept.indices, kept.table = (indices.data_ptr(), indices.shape), (lookup.table.data_ptr(), lookup.table.shape)
         kept.spots, kept.forward, kept.step = innermost(frame), _forward_of(frame), self._training.step
+        return kept
+
+    def _keep(self, operator: str, lookup: Lookup) -> Kept:
+        kept, indices = self._describe(operator, lookup), lookup.indices
         if 0 in (strides := indices.stride()):  # an expanded tensor repeats its values
             indices = indices.as_strided([n if s else 1 for n, s in zip(indices.shape, strides, strict=True)], strides)
         kept.is_whole = indices.numel() <= _MOST_COPIED
@@ -184,9 +192,11 @@ class DeviceIndices:
         arrived = [kept for kept in list(self._kept)[-calls:] if self._has_arrived(kept.offset)]
         for kept in arrived:
             limit = limit_of(kept.table[1], kept.dimension)
-            if found := first_bad(_plain(kept.operator), kept.argument, kept.copy, limit, kept.wraps, kept.ignored):
+            if found := first_bad(
+                public_name(kept.operator), kept.argument, kept.copy, limit, kept.wraps, kept.ignored
+            ):
                 for other in arrived:
-                    if other is not kept and (other.operator, other.spots) == (kept.operator, kept.spots):
+                    if other is not kept and _purpose(other) == _purpose(kept):
                         widen_range(found, other.copy, other.ignored)
                 return _completed(found, kept), kept
         return None
@@ -205,6 +215,12 @@ def _is_valid(lookup: Lookup) -> bool:
     )
 
 
+def _purpose(kept: Kept) -> object:
+    """Return what is equal for the calls of one lookup at different steps. A loss has new logits at each."""
+    address, shape = kept.table
+    return kept.operator, kept.spots, limit_of(shape, kept.dimension), kept.argument == "target" or address
+
+
 def _device_time(kept: Kept) -> int:
     scanned = 0 if kept.is_whole else 8 * kept.indices[1].numel()
     return _COPY_NANOSECONDS + kept.copy.nbytes // _BUS_BYTES_A_NANOSECOND + scanned // _DEVICE_BYTES_A_NANOSECOND
@@ -218,7 +234,7 @@ def _forward_of(frame: FrameType | None) -> CodeType | None:
     return None
 
 
-def _plain(operator: str) -> str:
+def public_name(operator: str) -> str:
     """`nll_loss_forward` is `nll_loss` to its caller, and `_index_put_impl_` is `index_put`."""
     name = operator.partition(".")[0].strip("_").partition("_forward")[0]
     return "aten." + name.removesuffix("_impl").removesuffix("2d")

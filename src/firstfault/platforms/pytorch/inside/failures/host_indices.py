@@ -34,7 +34,7 @@ def bad_index_of(error: BaseException) -> BadIndex | None:
     owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward")
     if (module := next((owner for owner in owners if isinstance(owner, Module)), None)) is not None:
         found.module = name_of_module(module)
-    heap = Heap(frames, _SECONDS_TO_SEARCH)
+    heap = Heap(frames, _SECONDS_TO_SEARCH, inside_torch=False)
     found.tensor = next((heap.path(tensor) for tensor in heap.tensors if tensor is indices), None)
     return found
 

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from ..base.contract import THOROUGH_VARIABLE
-from ..base.failure import BadIndex, KernelFault
+from ..base.failure import KernelFault, UnkeptLookup
 from ..base.forks import never_free
+from ..base.frames import as_line
 from ..base.heap import Heap, describe, frames_of
 from ..base.journal import Journal
 from ..base.safe_hooks import unobserved
@@ -20,7 +21,8 @@ from ..training.loop import Listener, Training
 from ..training.modules import name_of_caller, name_of_tensor
 from .budget import Budget
 from .compiled import CompiledGraphs, generated_files
-from .device_indices import DeviceIndices, Kept
+from .device_indices import DeviceIndices, public_name
+from .lookups import limit_of
 from .strides import Strides
 from .triton_calls import TritonCalls
 
@@ -79,20 +81,21 @@ class KernelFaults(Listener):
         record.bad_index = found and found[0]
         self._journal.save()  # names take longer, and the process may be aborted at any moment
 
-        heap = Heap(frames, _SECONDS_TO_SEARCH)
+        heap = Heap(frames, _SECONDS_TO_SEARCH, inside_torch=False)
         tensors = [each for each in heap.tensors if each.device.type == self._device_type and has_memory(each)]
+        by_place = {(each.data_ptr(), each.shape): each for each in reversed(tensors)}
+
+        def path(place: tuple[int, torch.Size]) -> str | None:
+            return heap.path(by_place[place]) if place in by_place else None
+
         if found:
-            _add_names(*found, heap, tensors)
+            bad, kept = found
+            bad.tensor, bad.table = path(kept.indices), path(kept.table)
+            weight = name_of_tensor(by_place[kept.table]) if kept.table in by_place else None
+            bad.module = (weight or "").rpartition(".")[0] or (kept.forward and name_of_caller(kept.forward))
+        for kept in list(self._indices.unkept):
+            if line := as_line(kept.spots[0]):
+                operator, limit = public_name(kept.operator), limit_of(kept.table[1], kept.dimension)
+                fault.unkept.append(UnkeptLookup(operator, limit, line, path(kept.indices), path(kept.table)))
         fault.tensors = [describe(tensor, heap.path(tensor)) for tensor in tensors[:_MOST_TENSORS]]
         self._journal.save()
-
-
-def _add_names(found: BadIndex, kept: Kept, heap: Heap, tensors: list[torch.Tensor]) -> None:
-    indices, table = (
-        next((each for each in tensors if (each.data_ptr(), each.shape) == wanted), None)
-        for wanted in (kept.indices, kept.table)
-    )
-    found.tensor = None if indices is None else heap.path(indices)
-    found.table = None if table is None else heap.path(table)
-    weight = None if table is None else name_of_tensor(table)
-    found.module = (weight or "").rpartition(".")[0] or (kept.forward and name_of_caller(kept.forward))

@@ -52,7 +52,7 @@ def _owner(heap: Heap, tensor: Tensor) -> tuple[str, int | None, bool]:
         parent = chain[at - 1]
         text, is_item = heap.link(chain, at)
         if issubclass(type(parent), Optimizer) and item is None:
-            return f"{path}.state", None, True
+            return f"{path}.{'param_groups' if isinstance(tensor, torch.nn.Parameter) else 'state'}", None, True
         if is_item or (text.startswith("[") and isinstance(parent, dict) and dict.__len__(parent) >= _MANY):
             text, item = "[...]", item or id(chain[at])
         path += text
