@@ -26,7 +26,7 @@ class Way:
 
 
 WAYS = {
-    "run": Way((*FIRSTFAULT, "run", "--"), target=1.03),
+    "run": Way((*FIRSTFAULT, "run", "--"), target=1.02),
     "sanitizer": Way(("compute-sanitizer",)),
     "guard": Way((*FIRSTFAULT, "run", "--guard", "--"), target=1.3),
     "guard-only": Way((*FIRSTFAULT, "run", "--guard-only", "vectorized_layer_norm_kernel", "--")),

@@ -28,7 +28,8 @@ static const struct layout {
     int number; /* the offset of Node::sequence_nr_ */
 } layouts[] = {
     {TAKES_NODE "St8weak_ptrINS0_4NodeEE", true, 24},
-    {TAKES_NODE "N3c1018weak_intrusive_ptrINS0_4NodeENS6_6detail34intrusive_target_default_null_typeIS8_EEEE", false, 16},
+    {TAKES_NODE "N3c1018weak_intrusive_ptrINS0_4NodeENS6_6detail34intrusive_target_default_null_typeIS8_EEEE", false,
+     16},
 };
 
 static struct {
@@ -79,8 +80,8 @@ static void note_node(const struct launch *launch, handle stream) {
     uint64_t running = running_node(layout), made = torch.next_number();
     if (running == was_running && made == was_made) return;
 
-    struct node node = {launch->number, running, made == was_made ? 0 : made, launch->thread, launch->file, launch->line,
-                        launch->inner_file, launch->inner_line};
+    struct node node = {launch->number, running,      made == was_made ? 0 : made, launch->thread,
+                        launch->file,   launch->line, launch->inner_file,          launch->inner_line};
     was_running = running, was_made = made;
     if (node.made && !torch.makes_nodes()) { /* as in the forward of an autograd.Function */
         struct site site = python_site_of_apply();
