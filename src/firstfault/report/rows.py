@@ -46,9 +46,8 @@ def pointers(fault: Fault, *, brief: bool = False) -> list[tuple[str, str]]:
 def _is_in_a_library(fault: Fault) -> bool:
     """Return whether the Python line says more than the kernel's source, which is not the user's or is not here."""
     source = fault.source
-    return bool(fault.launched_from or fault.forward_line) and not (
-        source and source.text and "-packages/" not in (source.file or "")
-    )
+    is_quoted = any(place and place.text for place in (fault.launched_from, fault.forward_line))
+    return is_quoted and not (source and source.text and "-packages/" not in (source.file or ""))
 
 
 def _has_line(fault: Fault) -> bool:

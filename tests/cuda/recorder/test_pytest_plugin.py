@@ -73,7 +73,7 @@ def test_a_fault_is_pinned_on_the_test_that_launched_the_kernel(suite, state, op
     ((name, report),) = done.failures.items()
     assert name == "test_guilty" and report.startswith("fault[illegal-address]: crash")
     (folder,) = state.iterdir()
-    assert "launched from test_it.py:3" in report and f"diagnose --from {folder}" in report
+    assert "--> test_it.py:3" in report and f"diagnose --from {folder}" in report
 
 
 def test_innocent_tests_pass_and_leave_nothing(suite, state):

@@ -6,7 +6,6 @@ import time
 from firstfault.capsules.taken import recordings
 from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Action, Cause, Certainty
 from firstfault.model.fault import Fault, Note
-from firstfault.model.fault import Fault
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
@@ -49,8 +48,6 @@ def _after_first_run(session: Session, seen: Watched) -> Verdict:
         return seen.verdict  # a refused launch or a missing driver: there is no launch to replay
     if fault and fault.certainty is Certainty.CONFIRMED:
         return seen.verdict  # the watched run has already proved its cause
-    if fault and fault.kernel and _is_in_a_kernel(fault):
-        return reproduce(session, seen)
     guarded = session.with_guards(seen)
     if guarded and _comes_first(guarded.verdict.fault, fault):
         guarded.verdict.exit_status = seen.verdict.exit_status

@@ -39,14 +39,18 @@ class LaunchChecks:
         self.duplicates = 0  # launches with the same code, arguments and bytes as one that passed
         self._passed: set[bytes] = set()
 
-    def check_samples(self, samples: Sequence[Replay]) -> Replay | None:
+    def check_samples(self, samples: Sequence[Replay], *, program_failed: bool) -> Replay | None:
         """Return the first faulty launch."""
-        # The user's own kernels come first, in case the time runs out.
-        works = sorted(samples, key=lambda work: (work.capsule.is_library, work.capsule.launch or 0))
+        # In case the time runs out, the user's own kernels come first, each with its shapes nearest a failure.
+        works = sorted(samples, key=lambda work: work.capsule.launch or 0)
+        kernels = list(dict.fromkeys(work.capsule.kernel for work in works))
+        works = sorted(works[::-1] if program_failed else works, key=lambda work: kernels.index(work.capsule.kernel))
         if not works or not self.session.start(f"checking {counted(len(works), 'launch', 'launches')} in isolation"):
             return None
         self.works += works
-        return self._check(works, time.monotonic() + self.session.left(0.6))
+        deadline = time.monotonic() + self.session.left(0.6)
+        own, others = ([work for work in works if work.capsule.is_library is wanted] for wanted in (False, True))
+        return (self._check(own, deadline) if own else None) or (self._check(others, deadline) if others else None)
 
     def check_others(self) -> Replay | None:
         session, passed = self.session, self._checked()

@@ -50,7 +50,9 @@ class _Survey:
         shapes = {(w.capsule.kernel, w.capsule.grid, w.capsule.block): w for w in reversed(samples)}
         found = (
             self._across_devices(samples)
-            or self._blame_checked(self.checks.check_samples(list(shapes.values())))
+            or self._blame_checked(
+                self.checks.check_samples(list(shapes.values()), program_failed=bool(self.verdict.exit_status))
+            )
             or self._run_twice()
             or self._blame_checked(self.checks.check_others())
         )

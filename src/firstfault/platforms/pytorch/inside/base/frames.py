@@ -96,3 +96,18 @@ def owner_of(frame: FrameType | None) -> Owner:
 
 def owner_of_file(file: str) -> Owner:
     return _OWNERS[file]
+
+
+def raised_at(error: BaseException) -> tuple[Spot | None, Spot | None]:
+    """Return what `innermost` would have where the exception was raised. Its frames have since moved on."""
+    user = library = None
+    entry = error.__traceback__
+    while entry:
+        code = entry.tb_frame.f_code
+        spot = code.co_filename, entry.tb_lineno, code.co_name
+        if _OWNERS[code.co_filename] is _USER:
+            user, library = spot, None
+        elif _OWNERS[code.co_filename] is _LIBRARY:
+            library = spot
+        entry = entry.tb_next
+    return user, library

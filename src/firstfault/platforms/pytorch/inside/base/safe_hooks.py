@@ -42,7 +42,7 @@ def safe_hook(journal: Journal, what: str, hook: Callable[..., Any]) -> Callable
             note_failure(journal, what, error)
             return None
 
-    never_compile(own_work)
+    _never_compile(own_work)
     return own_work
 
 
@@ -77,11 +77,11 @@ def precede(
 
     if isinstance(owner, ModuleType):
         preceded.__module__ = owner.__name__  # where pickle will find it
-    never_compile(preceded, or_callees=False)
+    _never_compile(preceded, or_callees=False)
     setattr(owner, name, preceded)
 
 
-def never_compile(function: Callable[..., Any], or_callees: bool = True) -> None:
+def _never_compile(function: Callable[..., Any], or_callees: bool = True) -> None:
     """As torch.compiler.disable does, without the two seconds that importing the compiler takes."""
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
     if frames and hasattr(frames, "set_code_exec_strategy"):

@@ -21,7 +21,8 @@ from ..base.failure import BadIndex
 from ..base.forks import never_free
 from ..base.frames import Spot, as_line, hide_frame, innermost
 from ..base.journal import Journal
-from ..base.safe_hooks import never_compile, note_failure
+from ..base.safe_hooks import _never_compile, note_failure
+from ..base.values import has_memory
 from ..training.loop import Training
 from .budget import Budget
 from .lookups import INDEX_TYPES, OPERATORS, Lookup, first_bad, limit_of, widen_range
@@ -115,7 +116,7 @@ class DeviceIndices:
             library._destroy()
             self.unkept += {each.spots: each for each in list(self._kept) if each.operator == name}.values()
 
-        never_compile(kernel)
+        _never_compile(kernel)
         library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
     def _keep_as_own_work(
@@ -124,7 +125,7 @@ class DeviceIndices:
         """Return what was kept, and the time that the device will need for it."""
         try:
             with torch._C.DisableTorchFunction():
-                if args[0].device.type != self._device_type or self._journal.device_failed:
+                if not has_memory(args[0]) or args[0].device.type != self._device_type or self._journal.device_failed:
                     return [], 0
                 valid = [each for each in lookups(args) if _is_valid(each)]
                 if args[0].is_cuda and torch._C._cuda_isCurrentStreamCapturing():  # a copy would join the graph
@@ -205,14 +206,8 @@ class DeviceIndices:
 def _is_valid(lookup: Lookup) -> bool:
     """The operator itself refuses the rest, with a clear message."""
     rank = lookup.table.dim() or 1
-    usable = lookup.indices.layout is lookup.table.layout is torch.strided and not lookup.table.is_nested
-    usable = usable and not lookup.indices.is_nested and not lookup.indices.is_meta
-    return (
-        usable
-        and lookup.indices.dtype in INDEX_TYPES
-        and lookup.indices.numel() > 0
-        and -rank <= lookup.dimension < rank
-    )
+    is_index = lookup.indices.dtype in INDEX_TYPES and has_memory(lookup.indices) and lookup.indices.numel() > 0
+    return is_index and -rank <= lookup.dimension < rank
 
 
 def _purpose(kept: Kept) -> object:

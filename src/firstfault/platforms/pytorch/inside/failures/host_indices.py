@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..base.failure import BadIndex
-from ..base.frames import Owner, as_line, owner_of
+from ..base.frames import as_line, raised_at
 from ..base.heap import Heap, frames_of
 from ..training.modules import name_of_module
 from .lookups import INDEX_TYPES, first_bad
@@ -22,15 +22,8 @@ def bad_index_of(error: BaseException) -> BadIndex | None:
     if not (located := frames and (_in_functional(frames[0]) or _in_message(error, frames[0]))):
         return None
     found, indices = located
-    spots = {}
-    entry = error.__traceback__
-    while entry:  # a frame's own line has moved on if it had a `finally`
-        code = entry.tb_frame.f_code
-        spots[owner_of(entry.tb_frame)] = code.co_filename, entry.tb_lineno, code.co_name
-        if owner_of(entry.tb_frame) is Owner.USER:
-            spots.pop(Owner.LIBRARY, None)
-        entry = entry.tb_next
-    found.line, found.library = as_line(spots.get(Owner.USER)), as_line(spots.get(Owner.LIBRARY))
+    user, library = raised_at(error)
+    found.line, found.library = as_line(user or library), as_line(library if user else None)
     owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "forward")
     if (module := next((owner for owner in owners if isinstance(owner, Module)), None)) is not None:
         found.module = name_of_module(module)

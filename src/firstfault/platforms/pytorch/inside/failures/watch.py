@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..base.journal import Journal
-from ..base.safe_hooks import never_compile, unobserved
+from ..base.safe_hooks import _never_compile, unobserved
 from ..training.loop import Training
 from .compiled import CompiledGraphs
 
@@ -29,7 +29,7 @@ class Failures:
 
     def install(self) -> None:
         self._graphs.install()
-        never_compile(self._watch_device)
+        _never_compile(self._watch_device)
         torch.cuda._lazy_call(self._watch_device)
 
     def _watch_device(self) -> None:

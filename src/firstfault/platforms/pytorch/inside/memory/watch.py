@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ..base.failure import OutOfMemory
-from ..base.frames import as_line, innermost
+from ..base.frames import as_line, innermost, raised_at
 from ..base.journal import Journal
-from ..base.safe_hooks import never_compile, safe_hook
+from ..base.safe_hooks import _never_compile, safe_hook
 from ..training.loop import Training
 
 _MOST_SAMPLES = 256
@@ -28,7 +28,7 @@ class MemoryWatch:
     def install(self) -> None:
         if torch.cuda.get_allocator_backend() == "native":
             self._training.after_step.append(safe_hook(self._journal, "memory by step", self._sample))
-            never_compile(self._refused)
+            _never_compile(self._refused)
             _native._cuda_attach_out_of_memory_observer(self._refused)
 
     def _sample(self) -> None:
@@ -61,6 +61,9 @@ class MemoryWatch:
             return
         fatal = next((error for error in errors if isinstance(error, torch.cuda.OutOfMemoryError)), None)
         found.is_fatal = fatal is not None
+        if fatal and not found.line:  # autograd's threads have no frames
+            user, library = raised_at(fatal)
+            found.line = as_line(user or library)
         # Once the exception is gone, so may the memory be. What is left then says nothing.
         is_unchanged = found.step == self._training.step and _totals(found.device)[0] >= found.allocated / 2
         if fatal or (is_unchanged and time.time() - found.time < _SECONDS_TO_EXIT):
