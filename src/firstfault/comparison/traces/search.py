@@ -88,7 +88,8 @@ class Search:
         A jump fades where the runs agree again, as after two spellings of a mask, or a wrong pairing.
         """
         distances, graph, paired = self._distances, self._graph, self._side.partners
-        errors, is_suspect = distances.inherited[1].errors, distances.tested > distances.allowed
+        errors = np.where(paired >= 0, distances.tested, distances.inherited[1].errors)
+        is_suspect = distances.tested > distances.allowed
         suspects = np.flatnonzero(is_suspect)
         queue, last = suspects.tolist(), -1
         reached: dict[int, tuple[int, float]] = {}  # the earliest jump behind each row, and the rounding around it

@@ -132,6 +132,7 @@ class Tracer(Watcher):
             parents = [rows.add_mark(rows.site("join", function.name, place), parents)]
         base = self._values.of(tensors[0]) if tensors else None
         site = rows.site(kind, function.name, place, phase="optimizer" if base and base.gradient_of else phase)
+        listed = len(parents) - len(parents) % max(len(outputs), 1)  # the rest are shared by all the pairs
         for at, tensor in enumerate(outputs):
             in_place = at >= len(outputs) - len(written)
             is_view = base is not None and not in_place and _is_alias_of(tensor, tensors[0])
@@ -141,11 +142,7 @@ class Tracer(Watcher):
                 value.unwritten = True
                 value.memory.written(parents[0] if parents else None)
                 continue
-            own = (
-                parents[at :: len(outputs)] + parents[len(parents) // len(outputs) * len(outputs) :]
-                if in_pairs
-                else parents
-            )
+            own = parents[at : listed : len(outputs)] + parents[listed:] if in_pairs else parents
             row = rows.add(tensor, site, own, arguments)
             if in_place:
                 value.memory.written(row)
