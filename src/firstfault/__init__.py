@@ -8,9 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 # No module directly in this package may have one of these names: importing it would replace the function.
-__all__ = ["Verdict", "compare", "diagnose", "doctor", "explain", "replay", "run"]
+__all__ = ["Verdict", "attach", "compare", "diagnose", "doctor", "explain", "replay", "run"]
 
 if TYPE_CHECKING:
+    from firstfault.commands.attach import attach
     from firstfault.commands.compare import compare
     from firstfault.commands.diagnose import diagnose
     from firstfault.commands.doctor import doctor

@@ -40,6 +40,7 @@ ROWS = [
     ("no-device", "host-crash", at(-8, SUSPECT), at(-9, SUSPECT)),
     ("host-crash kernel-crash-report", "host-crash", SYSTEM, at(1)),
     ("network fabric-error", "network mpi-error", at(20), at(21)),
+    ("collective-mismatch", "host-exception", at(3), at(4)),
     # CUDA
     ("illegal-address exact-xid", "unknown-device-error bare-xid", at(200), at(201)),
     ("illegal-address sticky", "device-out-of-memory library-allocation", at(400), at(401)),

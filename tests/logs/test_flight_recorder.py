@@ -101,7 +101,7 @@ def test_a_gloo_call_that_one_rank_has_retired_is_stuck_only_if_another_never_ma
 @pytest.mark.parametrize("odd", [call(3, "started", "broadcast"), call(3, "started", size=9)])
 def test_the_rank_that_called_something_else_is_named(dumps, odd):
     fault = dumps(WAITING, [*DONE, odd], WAITING).fault
-    assert (fault.cause, fault.rank, str(fault.launched_from)) == ("invalid-api-use", 1, "train.py:13")
+    assert (fault.cause, fault.rank, str(fault.launched_from)) == ("collective-mismatch", 1, "train.py:13")
 
 
 def test_uneven_sizes_are_no_mismatch_where_they_are_allowed(dumps):
@@ -114,7 +114,27 @@ def test_a_wait_is_followed_through_another_group(dumps):
 
 def test_a_deadlock_between_groups_blames_no_single_rank(dumps):
     fault = dumps(DONE, *([*DONE, call(1, "started", group=group)] for group in "12")).fault
-    assert (fault.summary, fault.rank) == ("the ranks wait for each other in different groups", None)
+    assert (fault.cause, fault.rank) == ("deadlock", None)
+
+
+def transfer(name, state="started", number=1):
+    return call(2, state, name) | {"is_p2p": True, "p2p_seq_id": number}
+
+
+def test_receives_that_wait_for_each_other_are_a_deadlock(dumps):
+    assert dumps([*DONE, transfer("recv 0<-1")], [*DONE, transfer("recv 1<-0")]).fault.cause == "deadlock"
+    assert dumps([*DONE, transfer("recv 0<-1")], [*DONE, transfer("send 1->0")]).outcome == "inconclusive"
+    assert dumps([*DONE, transfer("recv 0<-1")], DONE).fault.rank == 1
+
+
+def test_a_finished_batch_of_transfers_is_clean(dumps):
+    batch = [transfer("recv 0<-1", "scheduled"), transfer("coalesced", "completed")]
+    assert dumps([*DONE, *batch], DONE).outcome == "clean"
+
+
+def test_a_mismatch_that_completed_is_found_before_the_wait_that_it_led_to(dumps):
+    verdict = dumps(WAITING, [call(1), call(2, operation="broadcast")], WAITING)
+    assert (verdict.fault.cause, verdict.fault.rank, verdict.fault.source.line) == ("collective-mismatch", 1, 12)
 
 
 def test_the_dumps_explain_a_logs_timeout_and_an_error_explains_them(dumps, tmp_path):

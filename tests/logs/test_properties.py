@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import firstfault
-from firstfault.judge.fold import rank_list
 from firstfault.logs import blocks, clock
 from firstfault.model.errors import InputError
+from firstfault.model.wording import rank_list
 from firstfault.report.as_json import as_json
 from firstfault.workflows.analysis.logs import catalogue
 

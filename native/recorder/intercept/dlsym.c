@@ -11,9 +11,10 @@
 extern const struct interface *const __start_firstfault_interfaces[] __attribute__((weak, visibility("hidden")));
 extern const struct interface *const __stop_firstfault_interfaces[] __attribute__((weak, visibility("hidden")));
 
-/* As in cuInit and nvrtcCompileProgram. */
+/* As in cuInit, nvrtcCompileProgram and ncclSend. */
 static bool continues_api_name(const char *rest) {
-    return (rest[0] >= 'A' && rest[0] <= 'Z') || (rest[0] == 'r' && rest[1] == 't' && rest[2] == 'c');
+    return (rest[0] >= 'A' && rest[0] <= 'Z') || (rest[0] == 'r' && rest[1] == 't' && rest[2] == 'c') ||
+           (rest[-2] == 'n' && rest[-1] == 'c' && rest[0] == 'c' && rest[1] == 'l');
 }
 
 static const struct interface *interface_of(const char *name) {
@@ -30,6 +31,7 @@ static __attribute__((noinline)) void *intercepted(const struct interface *inter
     bool exported_by_us = is_in_recorder(binding.real);
     /* A program that probes for an absent API must not find our export. This look-up fails, and sets dlerror. */
     if (exported_by_us && !(binding.real = find_real(name))) return lookup_in(RTLD_NEXT, name);
+    if (interface->replace) return interface->replace(name, binding.real);
     snprintf(binding.name, sizeof binding.name, "%s", name);
     if (run_folder()) interface->choose(&binding);
     return binding.handler || exported_by_us ? substitute(&binding) : NOT_OURS;

@@ -51,6 +51,8 @@ struct interface {
     uint64_t result_when_absent; /* of an exported function with no library behind it */
     /* Optional. Sees each dlsym, even in a sanitizer that is still starting, and may make it fail. */
     bool (*hides)(void *library, const char *name, const void *caller);
+    /* In place of `choose`, for an API whose hooks have their own prototypes: what dlsym gives for this function. */
+    void *(*replace)(const char *name, void *real);
 };
 
 #define INTERFACE(name) \

@@ -1,5 +1,8 @@
 /* What the recorder does when a new program starts. */
 #include <fcntl.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "process/journal.h"
@@ -36,6 +39,19 @@ static const char *read_arguments(char *text, size_t size) {
     return name_end + 1;
 }
 
+/* Where Yama lets only ancestors read a process, also admit the watcher's helper, which reads the stacks of a stall.
+ * The variable has the watcher's process id, and the namespace in which that id holds. */
+static void admit_stack_reader(void) {
+    static unsigned long watcher, namespace;
+    const char *value = watcher ? NULL : getenv("FIRSTFAULT_WATCHER");
+    if (value && sscanf(value, "%lu %lu", &watcher, &namespace) == 2) pthread_atfork(NULL, NULL, admit_stack_reader);
+    struct stat own;
+    int program_errno = errno;
+    if (watcher && syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &own, 0) == 0 && own.st_ino == namespace)
+        prctl(PR_SET_PTRACER, watcher, 0, 0, 0);
+    errno = program_errno;
+}
+
 __attribute__((constructor)) static void note_startup(void) {
     if (!run_folder()) return;
     int program_errno = errno;
@@ -43,5 +59,6 @@ __attribute__((constructor)) static void note_startup(void) {
     const char *arguments = is_python() ? read_arguments(words, sizeof words) : NULL;
     journal_add("starts", (struct entry){now(), getpid(), getppid(), .texts = {program_invocation_name, arguments}});
     keep_python_hooks();
+    admit_stack_reader();
     errno = program_errno;
 }

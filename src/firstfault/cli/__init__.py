@@ -14,7 +14,7 @@ from firstfault.model.cause import Outcome
 from firstfault.model.errors import InputError
 from firstfault.report.text import inert
 
-COMMANDS = ("run", "explain", "diagnose", "replay", "compare", "doctor")  # in the order of `--help`
+COMMANDS = ("run", "attach", "explain", "diagnose", "replay", "compare", "doctor")  # in the order of `--help`
 USAGE_STATUS = 2
 
 _EXAMPLES = examples(

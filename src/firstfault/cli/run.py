@@ -26,7 +26,7 @@ _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made th
 _AGAINST = "Check each PyTorch operator's result against the CPU's."
 _TRACE = "Keep a fingerprint of every value, so that `compare` can say where two runs part."
 _TRACE_FROM = "As --trace, but begin at this training step."
-_HANG_AFTER = "When the device has finished nothing for S seconds, end the kernel and say where it was stuck."
+_HANG_AFTER = "End a job that has been stuck for S seconds, in a kernel, a collective or on the host, and say where."
 _NO_DUMP = "Take no GPU core dump of a CUDA fault. The verdict then lists suspects. The default under MPS."
 SUMMARY = "Run a program once, and say what went wrong first."
 EXAMPLES = examples(
@@ -97,7 +97,11 @@ def _tell_early(verdict: Verdict) -> None:
 
     with own_words():
         _say("")
-        _say(f"firstfault: the program is still running after a fault: {verdict.summary}")
+        source = verdict.fault and verdict.fault.source
+        state = "after a fault" if verdict.fault else "and may only be slow"
+        _say(
+            f"firstfault: the program is still running {state}: {verdict.summary}" + (f" [{source}]" if source else "")
+        )
         _say(
             f"  help: for the verdict before it ends: {shlex.join(['firstfault', 'explain', verdict.run_folder or ''])}"
         )

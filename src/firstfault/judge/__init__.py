@@ -35,6 +35,7 @@ def judge(findings: Findings, exit_status: int | None = None) -> Verdict:
         summary="no fault in " + (", ".join(findings.checked) or "the evidence"),
         not_checked=list(dict.fromkeys(findings.gaps + findings.not_checked)),
         next_steps=list(findings.next_steps),
+        stacks=findings.stacks,
         exit_status=exit_status,
     )
     accounted = {id(event) for event in findings.events if Tag.LAST_RESORT in event.tags}
@@ -81,6 +82,7 @@ def _blame(verdict: Verdict, chain: Sequence[Link], live: Sequence[Event], findi
     verdict.outcome, verdict.summary, verdict.fault = Outcome.FAULT, first.fault.summary, _completed(chain)
     verdict.evidence, verdict.reproducer, verdict.comparison = list(first.evidence), first.reproducer, first.comparison
     verdict.memory = first.memory
+    verdict.side_by_side = first.side_by_side
     verdict.next_steps = list(dict.fromkeys(first.next_steps + verdict.next_steps))
 
     alike = likeness(first)

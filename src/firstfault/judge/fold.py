@@ -9,9 +9,9 @@ from firstfault.model.event import Event
 from firstfault.model.fault import Fault, Note
 from firstfault.model.label import Label
 from firstfault.model.tag import Tag
+from firstfault.model.wording import rank_list
 
 _NUMBERS = re.compile(r"\b(?:0x[0-9a-f_]+|\d[\d.,]*)(?: ?[KMGT]i?B| bytes)?")
-_MOST_RUNS = 6
 
 
 def likeness(event: Event) -> tuple[object, ...]:
@@ -48,18 +48,3 @@ def folded_notes(notes: Iterable[Note]) -> list[Note]:
 
 def ranks_of(events: Iterable[Event]) -> str:
     return rank_list({event.fault.rank for event in events if event.fault.rank is not None})
-
-
-def rank_list(ranks: Iterable[int]) -> str:
-    """`rank 3`, `ranks 0-2, 4-7`, or nothing."""
-    ordered = sorted(ranks)
-    runs: list[list[int]] = []
-    for rank in ordered:
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    if len(runs) > _MOST_RUNS:
-        return f"{len(ordered):,} ranks"
-    listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"{'rank' if len(ordered) == 1 else 'ranks'} {listed}" if ordered else ""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from firstfault.judge.fold import likeness, rank_list
+from firstfault.judge.fold import likeness
 from firstfault.model.event import Event
 from firstfault.model.timeline import Mark, Timeline
-from firstfault.model.wording import counted
+from firstfault.model.wording import counted, rank_list
 
 _MOST_LANES, _MOST_KINDS = 16, 6
 _LEAST_ZONE_OFFSET = 15 * 60  # seconds

@@ -62,6 +62,9 @@ class Cause(Word):
     DEVICE_LOST = "device-lost"
     # The job
     COLLECTIVE_TIMEOUT = "collective-timeout"
+    COLLECTIVE_MISMATCH = "collective-mismatch"
+    DEADLOCK = "deadlock"
+    HOST_HANG = "host-hang"
     NETWORK = "network"
     HOST_EXCEPTION = "host-exception"
     HOST_CRASH = "host-crash"

@@ -7,6 +7,7 @@ from msgspec import Struct
 from firstfault.model.comparison import Comparison
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.memory import Memory
+from firstfault.model.stack import SideBySide, StackGroup
 from firstfault.model.tag import Tag
 
 
@@ -41,6 +42,7 @@ class Event(Struct, kw_only=True):
     comparison: Comparison | None = None
     memory: Memory | None = None
     launches: list[int] = []  # the numbers of the recorded launches that it may have happened in
+    side_by_side: SideBySide | None = None
     tags: frozenset[Tag] = frozenset()
     rule_kinds: frozenset[str] = frozenset()  # names that a platform declares in `[kinds]`, for its rules
     position: int = 0  # its order within its log
@@ -83,6 +85,7 @@ class Findings(Struct, kw_only=True):
     suspects: list[Note] = []  # lines that match nothing known, but read like the reason
     caveats: list[Caveat] = []
     rules: list[Rule] = []
+    stacks: list[StackGroup] = []
 
     def extend(self, other: "Findings") -> None:
         for name in self.__struct_fields__:

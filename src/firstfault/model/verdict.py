@@ -8,6 +8,7 @@ from firstfault.model.divergence import Divergence
 from firstfault.model.fault import Fault, Note, Reproducer, Step
 from firstfault.model.machine import Machine
 from firstfault.model.memory import Memory
+from firstfault.model.stack import SideBySide, StackGroup
 from firstfault.model.timeline import Timeline
 from firstfault.model.trigger import Blame, Trigger
 
@@ -29,6 +30,8 @@ class Verdict(Struct, kw_only=True):
     divergence: Divergence | None = None  # of two traced runs
     memory: Memory | None = None  # at an out-of-memory error
     timeline: Timeline | None = None  # where several ranks or hosts are involved
+    stacks: list[StackGroup] = []  # of a job that stalled
+    side_by_side: SideBySide | None = None  # where ranks parted in their collectives
     trigger: Trigger | None = None
     blame: Blame | None = None
     machine: Machine | None = None  # from `doctor`

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+_MOST_RUNS = 6  # of consecutive ranks in a list
 _UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -54,3 +55,18 @@ def wrap_hint(offset: int, size: int) -> str:
     if offset > 2**30 and any(-size <= offset - span < 0 for span in spans):
         return ", as when a negative 32-bit index is read as unsigned"
     return ""
+
+
+def rank_list(ranks: Iterable[int]) -> str:
+    """`rank 3`, `ranks 0-2, 4-7`, or nothing."""
+    ordered = sorted(ranks)
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    if len(runs) > _MOST_RUNS:
+        return f"{len(ordered):,} ranks"
+    listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return f"{'rank' if len(ordered) == 1 else 'ranks'} {listed}" if ordered else ""

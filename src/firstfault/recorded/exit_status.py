@@ -79,6 +79,8 @@ def add_endings(run: SavedRun, tree: Tree, findings: Findings) -> None:
     number = _ending_signal(run)
     if run.exit_status is None:
         findings.gaps.append(_why_no_ending(run))
+    elif run.ended_as_hung is not None:
+        findings.events = [event for event in findings.events if not _is_shutdown_noise(event, run.ended_as_hung)]
     elif run.timed_out_after is not None:
         since = run.started + run.timed_out_after
         findings.events = [event for event in findings.events if not _is_shutdown_noise(event, since)]

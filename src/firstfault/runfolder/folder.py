@@ -5,6 +5,7 @@
     kernel.log     what the kernel logged meanwhile, where that may be read (`kernel_log`)
     tree.*         what the recorder saw of the process tree (`tree`)
     processes/     the recorder's files, for each process that used a GPU
+    snapshot.json  every thread's stack, if the job stalled (`snapshot`)
     python-hooks/  one note for each Python hook that failed
 
 Platforms add what they like beside these.
@@ -78,6 +79,8 @@ class Manifest(Struct, kw_only=True):
     exit_status: int | None = None  # minus the signal's number if one ended it; None if the watcher was killed first
     signals: dict[str, float] = {}  # sent to the job from outside, such as SIGINT for Ctrl-C, and when last
     timed_out_after: float | None = None  # seconds, if the caller's time limit ended it
+    ended_as_hung: float | None = None  # when --hang-after ended it, stuck on the host or in a collective
+    attached: bool = False  # the folder holds only a snapshot, which `attach` took
     outlived: bool = False  # processes that it started still held its output when it had ended
     reader_left: bool = False  # as `head` does
     write_error: str | None = None  # why some output did not reach its destination

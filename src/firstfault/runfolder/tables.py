@@ -4,6 +4,7 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ _MAGIC = b"fftable\0"
 _FIELD = re.compile(r"\s*(\w+) (\w+)(?:\[(\d+)\])?\s*")
 _CODES = {"char": "s", "uint8_t": "B", "uint32_t": "I", "int32_t": "i", "uint64_t": "Q", "int64_t": "q"}
 _CODES |= {"double": "d", "text_id": "I"}
+_LARGEST_ROW, _MOST_ROWS_AT_ONCE = 1 << 16, 128
 
 Row = TypeVar("Row", bound=msgspec.Struct)
 
@@ -59,28 +61,74 @@ class RecorderTable:
         """Each row as `kind`, field by name. A field that an older recorder lacked keeps its default."""
         if not self.data:
             return []
-        try:
-            layout, fields = self._parse(text)
-            wanted = [field for field in fields if field[0] in kind.__struct_fields__]
-            return [kind(**{name: pick(values) for name, pick in wanted}) for values in layout.iter_unpack(self.data)]
-        except (ValueError, TypeError, KeyError, struct.error) as error:
-            raise DamagedRecording(f"its table '{self.name}' has a layout that cannot be read") from error
+        return _decoded(self.data, self._layout, self._row_size, kind, text, self.name)
 
-    def _parse(self, text: Callable[[int], str | None]) -> tuple[struct.Struct, list[tuple[str, Callable[..., Any]]]]:
-        codes, fields, position = "", [], 0
-        for kind, name, length in self._declarations():
-            as_bytes = length is not None and kind in ("char", "uint8_t")
-            codes += f"{length or ''}{'s' if as_bytes else _CODES[kind]}"
-            count = None if as_bytes else length
-            fields.append((name, _picker(kind, position, count, text)))
-            position += count or 1
-        return struct.Struct(f"{codes}{self._row_size - struct.calcsize(codes)}x"), fields
 
-    def _declarations(self) -> Iterator[tuple[str, str, int | None]]:
-        for declaration in self._layout.rstrip(b"\0").decode().split(";")[:-1]:
-            if not (match := _FIELD.fullmatch(declaration)):
-                raise ValueError(declaration)
-            yield match[1], match[2], int(match[3]) if match[3] else None
+def newest_rows(path: str, kind: type[Row], text: Callable[[int], str | None]) -> Iterator[Row]:
+    """Yield a ring's rows from the newest backwards, reading only as much of the file as is asked for."""
+    name, header = path.rpartition("/")[2], _read_at(path, 0, _HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+        return
+    _, version, row_size, capacity, added, _, layout = _HEADER.unpack(header)
+    if version > FORMAT_VERSION or not capacity or not 0 < row_size < _LARGEST_ROW:
+        raise DamagedRecording(f"its table '{name}' has a garbled header")
+    oldest, count = max(added - capacity, 0), 2
+    while added > oldest:
+        end = (added - 1) % capacity + 1
+        count = min(count * 2, _MOST_ROWS_AT_ONCE, end, added - oldest)
+        data = _read_at(path, _HEADER.size + (end - count) * row_size, count * row_size)
+        if len(data) < count * row_size:
+            raise DamagedRecording(f"its table '{name}' is cut off")
+        yield from reversed(_decoded(data, layout, row_size, kind, text, name))
+        added -= count
+
+
+def text_at(path: str, start: int) -> str | None:
+    """Read one string of a `text` table, which can be large."""
+    text, size = b"", 256
+    while b"\0" not in text and len(more := _read_at(path, _HEADER.size + start - 1, size)) > len(text):
+        text, size = more, size * 8
+    return os.fsdecode(text.partition(b"\0")[0]) or None
+
+
+def _read_at(path: str, offset: int, size: int) -> bytes:
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.pread(file, size, offset)
+    except (OSError, OverflowError):
+        return b""
+    finally:
+        os.close(file)
+
+
+def _decoded(
+    data: bytes, declarations: bytes, row_size: int, kind: type[Row], text: Callable[[int], str | None], name: str
+) -> list[Row]:
+    try:
+        layout, fields = _parse(declarations, row_size)
+        wanted = [(f[0], _picker(f[1], f[2], f[3], text)) for f in fields if f[0] in kind.__struct_fields__]
+        return [kind(**{field: pick(values) for field, pick in wanted}) for values in layout.iter_unpack(data)]
+    except (ValueError, TypeError, KeyError, struct.error) as error:
+        raise DamagedRecording(f"its table '{name}' has a layout that cannot be read") from error
+
+
+@lru_cache(maxsize=64)
+def _parse(declarations: bytes, row_size: int) -> tuple[struct.Struct, list[tuple[str, str, int, int | None]]]:
+    """Return a row's layout, and each field's name, type, position and length."""
+    codes, fields, position = "", [], 0
+    for declaration in declarations.rstrip(b"\0").decode().split(";")[:-1]:
+        if not (match := _FIELD.fullmatch(declaration)):
+            raise ValueError(declaration)
+        kind, length = match[1], int(match[3]) if match[3] else None
+        as_bytes = length is not None and kind in ("char", "uint8_t")
+        codes += f"{length or ''}{'s' if as_bytes else _CODES[kind]}"
+        count = None if as_bytes else length
+        fields.append((match[2], kind, position, count))
+        position += count or 1
+    return struct.Struct(f"{codes}{row_size - struct.calcsize(codes)}x"), fields
 
 
 def _picker(kind: str, at: int, count: int | None, text: Callable[[int], str | None]) -> Callable[..., Any]:

@@ -8,8 +8,14 @@ from pathlib import Path
 from firstfault.runfolder.folder import MANIFEST
 from firstfault.runfolder.tables import rows_added
 
-_ALWAYS_CHANGING = (MANIFEST, ".copying", "output.", "kernel.", "tree.starts", "tree.unhooked", "tree.overwrites")
-_ROUTINE_TABLES = ("process", "text", "kernels", "launches", "progress", "allocations", "freed", "autograd-nodes")
+_ALWAYS_CHANGING = (
+    *(MANIFEST, ".copying", "output.", "kernel.", "snapshot."),
+    *("tree.starts", "tree.unhooked", "tree.overwrites", "tree.threads"),
+)
+_ROUTINE_TABLES = (
+    *("process", "text", "kernels", "launches", "progress", "allocations", "freed", "autograd-nodes"),
+    *("groups", "collectives", "channels", "collective-sites"),
+)
 
 
 class ChangeDetector:

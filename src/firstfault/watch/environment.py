@@ -13,7 +13,7 @@ from firstfault.runfolder.folder import SavedRun, own_folders
 from firstfault.runfolder.settings import Arming, Settings
 
 _STARTUP = Path(__file__).with_name("startup")
-_OWN_HOOKS = (_STARTUP / "after_import.py", _STARTUP / "at_exit.py")
+_OWN_HOOKS = (_STARTUP / "after_import.py", _STARTUP / "at_exit.py", _STARTUP / "thread_names.py")
 _CHANGES = "FIRSTFAULT_CHANGES"  # {name: [the user's value, ours]}, for a run inside this one to undo
 
 
@@ -37,6 +37,9 @@ def watched_environment(run: SavedRun, base: Mapping[str, str], armings: Iterabl
         hooks += arming.python_hooks
     environment |= run.settings.variables
     environment["FIRSTFAULT_RUN"] = str(run.path)
+    with suppress(OSError):  # for admit_stack_reader in native/recorder/process/startup.c
+        if Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip() == "1":
+            environment["FIRSTFAULT_WATCHER"] = f"{os.getpid()} {Path('/proc/self/ns/pid').stat().st_ino}"
     try:
         if hooks:
             environment["FIRSTFAULT_PYTHON_HOOKS"] = "\n".join(map(str, [*_OWN_HOOKS, *hooks]))

@@ -61,7 +61,7 @@ class PeriodicTasks:
         while not self._ended.wait(_TICK_SECONDS):
             # SIGKILL may follow within a second, and the local disk go with the job.
             if signals != (signals := dict(self._run.signals)):
-                self._save_at_once()
+                self.save_at_once()
             for task in tasks:
                 task.do_if_due()
 
@@ -71,7 +71,7 @@ class PeriodicTasks:
 
     def _look(self) -> None:
         if self._on_change and self._changes.has_settled() and self._on_change(self._run):
-            self._save_at_once()
+            self.save_at_once()
 
-    def _save_at_once(self) -> None:
+    def save_at_once(self) -> None:
         self._heartbeat.due = self._copy.due = 0

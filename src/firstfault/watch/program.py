@@ -35,16 +35,25 @@ class _Ended(NamedTuple):
     status: int | None
 
 
+class _Hung(NamedTuple):
+    pass
+
+
 class Program:
     """Writes what becomes of the program into `run`, which the caller saves."""
 
     def __init__(self, run: SavedRun, transcript: Transcript, *, silent: bool, before_exec: BeforeExec = None) -> None:
         self._before_exec = before_exec
         self._run = run
-        self._events: queue.SimpleQueue[Caught | _Stopped | _Ended] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Caught | _Stopped | _Ended | _Hung] = queue.SimpleQueue()
         self._outputs = Outputs(run, transcript, silent=silent)
         self._forwarder = (CommandLineForwarder if is_taken_over() else LibraryForwarder)(self._events.put)
         self._asked_to_stop = False
+        self.before_ending_signal: Callable[[], None] = lambda: None
+
+    def end_as_hung(self) -> None:
+        """End the program's whole tree. Any thread may call this."""
+        self._events.put(_Hung())
 
     def run(
         self, environment: Mapping[str, str], stdin: Stdin, timeout: float | None, on_start: Callable[[], object]
@@ -117,12 +126,14 @@ class Program:
             self._follow_terminal(pid)
             if isinstance(event, _Ended):
                 # A program that answers our SIGTERM with a status of its own has neither passed nor failed.
-                ended_by_us = self._run.timed_out_after is not None and (event.status or 0) >= 0
-                return -signal.SIGTERM if ended_by_us else event.status
+                ended_by_us = self._run.timed_out_after is not None or self._run.ended_as_hung is not None
+                return -signal.SIGTERM if ended_by_us and (event.status or 0) >= 0 else event.status
             if isinstance(event, Caught):
                 self._pass_on(event, pid)
             elif isinstance(event, _Stopped):
                 self._stop_too(event.number, pid)
+            elif isinstance(event, _Hung):
+                self._kill_tree(pid)
             if timeout is not None and self._run.timed_out_after is None and time.monotonic() - began > timeout:
                 self._run.timed_out_after = timeout
                 self._kill_tree(pid)
@@ -136,6 +147,8 @@ class Program:
     def _pass_on(self, caught: Caught, pid: int) -> None:
         if caught.number in STOPS or caught.number == signal.SIGCONT:
             self._asked_to_stop = caught.number in STOPS
+        if caught.number in (signal.SIGINT, signal.SIGTERM):
+            self.before_ending_signal()
         self._note(caught)
         self._forwarder.forward(caught, pid)
 

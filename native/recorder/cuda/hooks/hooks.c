@@ -142,7 +142,7 @@ static uint64_t on_resolve(struct call *call) {
     return result;
 }
 
-static const struct interface cuda = {"cu", choose, CUDA_NOT_INITIALIZED, hides_dumper};
+static const struct interface cuda = {"cu", choose, CUDA_NOT_INITIALIZED, hides_dumper, NULL};
 INTERFACE(cuda);
 
 /* For programs linked with -lcuda. cuInit is left out, so that a weak reference to it stays null with no driver. */

@@ -1,18 +1,24 @@
 """Work out which rank each error belongs to, and which rank a collective was waiting for."""
 
-from firstfault.judge.fold import rank_list
 from firstfault.logs.job import Hit, Job, Log
 from firstfault.logs.lines import whole_number
-from firstfault.model.cause import Cause, Certainty
+from firstfault.model.cause import Action, Cause, Certainty
 from firstfault.model.event import Role, Witness
-from firstfault.model.fault import Note
+from firstfault.model.fault import Note, Step
 from firstfault.model.tag import Tag
+from firstfault.model.wording import rank_list
 from firstfault.platforms.pytorch.out_of_memory import classify
+from firstfault.platforms.pytorch.waiting_ranks import add_places, places_of
 
 _SUMMARY_ENTRY = "torchrun.summary-entry"
 _WORKER_ENDED = ("torchrun.worker-failed", "torchrun.worker-signalled")
 _LONGEST_REPORT = 400  # lines from a heading to the error that it introduces
 _LARGEST_JOB = 1 << 20
+_WITHOUT_NCCL = Step(
+    "Find what the missing rank was doing: a slow step that only it runs, or a different number of batches. Under "
+    "`firstfault run`, the verdict has every rank's collectives and stacks.",
+    action=Action.RUN,
+)
 
 
 def refine(job: Job) -> None:
@@ -69,7 +75,16 @@ def _take_rank_from_aftermath(log: Log, ranks: dict[int, int]) -> None:
 
 
 def _blame_silent_rank(job: Job, timeouts: list[Hit]) -> None:
+    places = places_of(_waiting_in_gloo(job, timeouts))
     waiting = {rank for hit in timeouts if (rank := _own_rank(hit)) is not None}
+    placed = {rank for place in places for rank in place.ranks}
+    # If all the ranks are in one collective, the one that did not time out in it came too late.
+    if (
+        len({p.operation for p in places}) > 1
+        or len(placed) < _world_size(job, placed)
+        or any(place.is_transfer for place in places)
+    ):
+        waiting |= placed
     _demote_later_errors(job, timeouts, waiting)
     named = next((hit for hit in job.hits if "absent" in hit.fields), None)
     size = _world_size(job, waiting)
@@ -92,6 +107,22 @@ def _blame_silent_rank(job: Job, timeouts: list[Hit]) -> None:
             hit.event.fault.host = hit.event.fault.pid = None
             hit.event.fault.certainty = Certainty.OBSERVED if named else Certainty.INFERRED
         hit.event.evidence.append(note or _no_culprit(waiting))
+        if _is_gloos(hit):
+            hit.event.next_steps = [_WITHOUT_NCCL]
+    if places:
+        add_places(timeouts, places, size if culprit is None else 0)
+
+
+def _is_gloos(hit: Hit) -> bool:
+    return "gloo" in hit.line.text.lower() or "gloo_wait" in hit.fields
+
+
+def _waiting_in_gloo(job: Job, timeouts: list[Hit]) -> list[Hit]:
+    """The first rank to time out closes its connections, so others that were waiting see that and not a timeout."""
+    lost = (hit for hit in job.hits if hit.event and hit.event.fault.cause is Cause.NETWORK and _is_gloos(hit))
+    # A rank that comes late also finds its connections closed, but usually after the launcher has reported.
+    ends = {hit.log.source.name: hit.position for hit in reversed(job.of(*_WORKER_ENDED))}
+    return [*timeouts, *(hit for hit in lost if hit.position < ends.get(hit.log.source.name, hit.position + 1))]
 
 
 def _no_culprit(waiting: set[int]) -> Note:

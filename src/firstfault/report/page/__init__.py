@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
+from firstfault.model.wording import rank_list
 from firstfault.report.masking import without_secrets
 from firstfault.report.page.canvas import Figure
 from firstfault.report.page.drift import drift_map
@@ -43,6 +44,7 @@ def as_html(verdict: Verdict) -> bytes:
         figures=_figures(verdict),
         matrix=matrix,
         short=short,
+        rank_list=rank_list,
         version=version("firstfault"),
     )
     return page.encode()

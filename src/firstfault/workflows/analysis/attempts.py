@@ -40,7 +40,12 @@ def choose_attempt(paths: Sequence[Path], more: Findings | None = None) -> tuple
     if not all(folders):
         return None
     gaps: list[str] = []
-    attempts = attempts_of(open_all(list(dict.fromkeys(folder for own in folders for folder in own)), gaps))
+    runs = open_all(list(dict.fromkeys(folder for own in folders for folder in own)), gaps)
+    if runs and all(run.attached for run in runs):
+        from firstfault.workflows.analysis.attached import judge_attached
+
+        return Attempt(runs), judge_attached(runs)
+    attempts = attempts_of([run for run in runs if not run.attached])
     judged = [(attempt, _judge(attempt, gaps)) for attempt in attempts[-_MOST_ATTEMPTS:]]
     attempt, verdict = _most_telling(judged)
     if more:

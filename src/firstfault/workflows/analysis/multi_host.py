@@ -7,19 +7,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from firstfault.judge import judge
-from firstfault.judge.fold import likeness, rank_list
+from firstfault.judge.fold import likeness
 from firstfault.model.cause import ABOUT_PEERS, Cause, Certainty, Outcome
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Fault, Note
 from firstfault.model.tag import Tag
 from firstfault.model.verdict import Verdict
-from firstfault.model.wording import counted, duration, first_few
+from firstfault.model.wording import counted, duration, first_few, rank_list
 from firstfault.recorded.attempts import Attempt
 from firstfault.recorded.clocks import Clocks
 from firstfault.runfolder.folder import HEARTBEAT_SECONDS, SavedRun
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.analysis.next_steps import advise, unseen_kernels
-from firstfault.workflows.analysis.run import findings_of, outputs_of, status_of
+from firstfault.workflows.analysis.run import add_hang, findings_of, outputs_of, status_of
 
 _listed = partial(first_few, most=6)
 _NUMBERS = re.compile(r"\d[\d,.:-]*")
@@ -36,6 +36,7 @@ def judge_attempt(attempt: Attempt, gaps: Sequence[str], more: Findings | None =
         for event in more.events:
             event.outlived |= event.fault.summary in outlived
         findings.extend(more)
+    add_hang(runs, findings)
     missing = _missing(attempt)
     findings.gaps[:0] = [*gaps, *missing, *unseen_kernels(runs)]
     failed = sorted((run for run in runs if status_of(run)), key=lambda run: clocks.common(run, run.ended or 0))

@@ -26,6 +26,7 @@ from firstfault.workflows.analysis.next_steps import unseen_kernels
 def judge_run(run: SavedRun) -> Verdict:
     tree = Tree(run.path)
     findings = findings_of(run, tree, outputs_of([run])[0])
+    add_hang([run], findings)
     if not run.member:  # whose kernel may run on another host
         findings.gaps += unseen_kernels([run])
     verdict = judge(findings, status_of(run))
@@ -42,6 +43,17 @@ def judge_run(run: SavedRun) -> Verdict:
         except Exception as error:  # a damaged capsule or recording must not cost the verdict
             verdict.not_checked.append(f"the capsule is unusable: {error}")
     return verdict
+
+
+def add_hang(runs: Sequence[SavedRun], findings: Findings) -> None:
+    """Add what the ranks' collectives and the snapshots of a stall show, which takes all the hosts together."""
+    if any((run.path / "snapshot.json").exists() or any(run.path.glob("processes/*/groups")) for run in runs):
+        from firstfault.recorded.hangs import findings as hangs
+
+        try:
+            hangs.add_hang(runs, findings)
+        except Exception as error:
+            findings.gaps.append(f"the collectives and stacks could not be read: {type(error).__name__}: {error}")
 
 
 def status_of(run: SavedRun) -> int | None:

@@ -21,6 +21,7 @@ from firstfault.watch.program import BeforeExec, Program, Stdin
 from firstfault.watch.retention import remove_expired
 from firstfault.watch.signals import signal_number
 from firstfault.watch.size_cap import trim
+from firstfault.watch.stalls import Assessor, StallWatcher
 
 
 def watch(
@@ -34,6 +35,7 @@ def watch(
     before_exec: BeforeExec = None,
     on_start: Callable[[SavedRun], object] = lambda _run: None,
     on_change: OnChange | None = None,
+    assessor: Assessor | None = None,
     member: Member | None = None,
 ) -> SavedRun:
     """Record one run in `folder`, which must be new or empty, or in the default place.
@@ -41,6 +43,7 @@ def watch(
     `silent` keeps the output without showing it. After `timeout` seconds the program's whole tree is ended.
     `before_exec` is called in the program's process, just before it starts.
     A signal such as Ctrl-C goes to the program and not to the caller: see `raise_signals`.
+    With an `assessor`, a stall gets a snapshot, and `settings.hang_after` also ends a job that is stuck on the host.
     A `member` of a job records on local disk, and is saved in a folder of its own below `folder`.
     """
     _check(command, settings)
@@ -48,11 +51,13 @@ def watch(
     run = create_run(list(command), settings, None if member else folder, member)
     if run.default_name:
         remove_expired(run.path.parent)
-    kernel_log, mirror, tasks = KernelLog(run), None, None
+    kernel_log, mirror, tasks, stalls = KernelLog(run), None, None, None
 
     def started() -> None:
         assert tasks
         tasks.start()
+        if stalls:
+            stalls.start()
         on_start(run)
 
     try:
@@ -63,8 +68,13 @@ def watch(
         armings = registry.each(lambda p: p.arm()(run.settings, run.path, base) if p.arm else None, run.gaps, failure)
         environment = watched_environment(run, base, armings)
         program = Program(run, Transcript(run.path, _trouble_in), silent=silent, before_exec=before_exec)
+        if assessor:
+            stalls = StallWatcher(run, base, assessor, on_saved=tasks.save_at_once, end_job=program.end_as_hung)
+            program.before_ending_signal = stalls.before_signal
         program.run(environment, stdin, timeout, started)
     finally:
+        if stalls:
+            stalls.stop()
         if tasks:
             tasks.stop()
         kernel_log.close()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from firstfault.model.cause import Outcome
 from firstfault.model.fault import Step
@@ -14,8 +15,12 @@ from firstfault.runfolder.folder import FolderTaken, SavedRun, remove_run
 from firstfault.runfolder.launcher import Member, membership
 from firstfault.runfolder.settings import Settings
 from firstfault.watch.retention import remove_excess
+from firstfault.watch.stalls import Assessor, Stall
 from firstfault.watch.threads import in_background
 from firstfault.workflows.recording.record import watch
+
+if TYPE_CHECKING:
+    from firstfault.runfolder.snapshot import Snapshot
 
 _HEAD_START_SECONDS = 0.02  # a program that ends sooner is not kept waiting for modules that it may not need
 
@@ -40,9 +45,27 @@ def record(
 
         return announce(run, told, tell)
 
+    def has_waiting_ranks(run: SavedRun) -> bool:
+        from firstfault.workflows.recording import live_hangs
+
+        return live_hangs.has_waiting_ranks(run)
+
+    def assess(run: SavedRun, snapshot: "Snapshot") -> Stall | None:
+        from firstfault.workflows.recording import live_hangs
+
+        return live_hangs.assess(run, snapshot, tell)
+
     def watch_as(member: Member | None) -> SavedRun:
         callback = on_change if tell or member else None
-        return watch(command, settings, out, on_start=lambda _: in_background(load), on_change=callback, member=member)
+        return watch(
+            command,
+            settings,
+            out,
+            on_start=lambda _: in_background(load),
+            on_change=callback,
+            assessor=Assessor(has_waiting_ranks, assess),
+            member=member,
+        )
 
     try:
         return watch_as(membership(os.environ, command) if out else None)

@@ -2,6 +2,7 @@
  * watches those numbers, so it needs no driver call, which could block behind the stuck kernel. */
 
 #include "cuda/checks/dump/dumps.h"
+#include "record/collectives.h"
 
 enum { SLOTS = 512, MOST_DEVICES = 64, POLLS_A_SECOND = 20 };
 #define DESTROYED_STREAM UINT64_MAX
@@ -57,7 +58,8 @@ static void *watch(void *unused) {
         uint64_t stalled = stalled_devices();
         for (int device = 0; device < MOST_DEVICES; device++) {
             stalled_polls[device] = stalled >> device & 1 ? stalled_polls[device] + 1 : 0;
-            if (stalled_polls[device] > timeout * POLLS_A_SECOND + 1 && !context_is_lost()) end_hang(device);
+            bool is_overdue = stalled_polls[device] > timeout * POLLS_A_SECOND + 1;
+            if (is_overdue && !context_is_lost() && !may_be_waiting_for_ranks()) end_hang(device);
         }
     }
     return unused;

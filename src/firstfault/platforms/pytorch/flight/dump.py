@@ -1,5 +1,6 @@
 """One rank's dump, as a pickle or as JSON. The pickle is read as data: nothing in it is run."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Collective(msgspec.Struct):
     process_group: tuple[str, str] = ("0", "")
     collective_seq_id: int | None = None
     seq_id: int = 0  # before format 2.0
+    p2p_seq_id: int = 0
     profiling_name: str = ""
     state: str = ""
     retired: bool = False
@@ -42,23 +44,29 @@ class Collective(msgspec.Struct):
 
     @property
     def operation(self) -> str:
-        return self.profiling_name.rpartition(":")[2] or "a collective"
+        return self.profiling_name.rpartition(":")[2].partition(" ")[0] or "a collective"
 
     @property
-    def call(self) -> str:
+    def peer(self) -> int | None:
+        """As a position in the group, from a name such as `nccl:send 0->1` or `nccl:recv 1<-0`."""
+        found = re.search(r"(?:->|<-)(\d{1,7})$", self.profiling_name)
+        return int(found[1]) if found else None
+
+    @property
+    def elements(self) -> int:
+        return sum(map(math.prod, self.input_sizes))
+
+    @property
+    def signature(self) -> tuple[object, ...]:
         """What every rank must agree on."""
-        if self.operation not in _SAME_SHAPE_EVERYWHERE or not self.input_sizes:
-            return self.operation
-        return " ".join([self.operation, "of", *self.input_dtypes[:1], str(self.input_sizes[0])])
+        if self.operation not in _SAME_SHAPE_EVERYWHERE:
+            return (self.operation,)
+        return self.operation, self.elements, *self.input_dtypes[:1]
 
     @property
     def is_pending(self) -> bool:
-        return self.state != "completed" and not self.retired
-
-    @property
-    def has_ended_on_gloo(self) -> bool:
         """Gloo never marks a call completed. It retires it, whether it succeeded or not."""
-        return self.retired and self.profiling_name.startswith("gloo:")
+        return self.state != "completed" and not self.retired
 
     @property
     def caller(self) -> Location | None:

@@ -11,6 +11,7 @@ from .base.forks import protect
 from .base.journal import Journal
 from .base.safe_hooks import safe_hook
 from .failures.watch import Failures
+from .groups import Groups
 from .training.loop import Training
 from .training.monitor import Monitor
 
@@ -25,6 +26,7 @@ def start() -> None:
     failures = Failures(journal, training)
     safe_hook(journal, "the details of a failure", failures.install)()
     protect(failures)
+    safe_hook(journal, "the collectives", Groups(journal).install)()
     if checks := set(filter(None, os.environ.get(CHECKS_VARIABLE, "").split(","))):
         _trace(checks, journal, training, monitor)
     if os.environ.get(TRACE_FROM_VARIABLE):

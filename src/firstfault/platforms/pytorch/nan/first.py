@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from firstfault.judge.fold import folded_notes, rank_list
+from firstfault.judge.fold import folded_notes
 from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Note
+from firstfault.model.wording import rank_list
 from firstfault.platforms.pytorch.inside.base.record import How, Record, Sink
 from firstfault.platforms.pytorch.nan import loss_watch, traced
 from firstfault.platforms.pytorch.nan.cross_rank import Seen, route
