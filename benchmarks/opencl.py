@@ -1,18 +1,19 @@
 """What `run` and `run --guard` cost an OpenCL kernel, and how much sooner `diagnose` finds an overrun than Oclgrind.
 
-    python benchmarks/opencl.py [overhead [SIDE]] [diagnose]
+    python benchmarks/opencl.py [overhead [SIDE]] [diagnose] [healthy]
 
 PYOPENCL_CTX chooses the device.
 """
 
 import json
 import re
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 from measure import FIRSTFAULT, Sample, interleaved, once, report
+
+from firstfault.platforms.opencl.replay import oclgrind
 
 PROGRAM = (sys.executable, Path(__file__).with_name("programs") / "diffusion.py")
 
@@ -34,11 +35,27 @@ def overhead(side: int) -> None:
         report("  under run --guard", times["run --guard"] / times["plain"], "×", target)
 
 
+def on_oclgrind(*words: str, **checks: str) -> Sample:
+    with tempfile.TemporaryDirectory() as folder:
+        variables = oclgrind.environment(Path(folder)) | {"PYOPENCL_CTX": "oclgrind", **checks}
+        del variables["OCLGRIND_NUM_THREADS"]
+        return once(("env", *(f"{name}={value}" for name, value in variables.items()), *PROGRAM, *words))
+
+
+def healthy() -> None:
+    """With no fault to stop at, `diagnose` goes through all of its checks."""
+    sampled = on_oclgrind("512", "3", **oclgrind.RACES, **oclgrind.UNINITIALISED)
+    whole = sampled.seconds + 97 * per_launch([sampled])
+    report("Oclgrind on 100 healthy launches, every check (3 were timed)", whole, " s")
+    ours = once((*FIRSTFAULT, "diagnose", "--trials", "0", "--", *PROGRAM, "512", "100"))
+    assert ours.status == 0, ours.output
+    report("diagnose --trials 0", ours.seconds, " s")
+    report(f"  {whole / ours.seconds:.0f}× sooner, or as a share", ours.seconds / whole, "", 1 / 10)
+
+
 def diagnose() -> None:
-    if not shutil.which("oclgrind"):
-        sys.exit("this comparison needs Oclgrind")
     # Every launch does the same work, so a tenth of them shows what minutes of waiting would.
-    sampled = once(("env", "-u", "PYOPENCL_CTX", "oclgrind", *PROGRAM, "512", "10", "faulty"))
+    sampled = on_oclgrind("512", "10", "faulty")
     assert "Invalid write" in sampled.output, sampled.output
     whole = sampled.seconds + 90 * per_launch([sampled])
     report("Oclgrind on 100 launches, bounds only (10 were timed)", whole, " s")
@@ -53,8 +70,10 @@ def diagnose() -> None:
 
 
 if __name__ == "__main__":
-    asked = sys.argv[1:] or ["overhead", "diagnose"]
+    asked = sys.argv[1:] or ["overhead", "diagnose", "healthy"]
     if "overhead" in asked:
         overhead(next((int(word) for word in asked if word.isdecimal()), 1024))
     if "diagnose" in asked:
         diagnose()
+    if "healthy" in asked:
+        healthy()

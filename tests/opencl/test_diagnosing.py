@@ -64,7 +64,6 @@ def test_a_race_is_the_fault_only_if_it_spoiled_what_the_crash_depends_on():
     assert open_capsule(Path(verdict.reproducer.path)).kernel == "mirror"
     twin = diagnosed("race_then_crash", "innocent")
     assert (twin.fault.cause, twin.fault.kernel) == ("illegal-address", "pick")
-    assert any("mirror" in note.text for note in twin.warnings)
 
 
 def test_a_divergent_barrier_is_the_cause_of_its_overrun():

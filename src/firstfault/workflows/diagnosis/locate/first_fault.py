@@ -1,5 +1,10 @@
 """Name a launch as the fault, after looking upstream for an earlier launch that spoiled its inputs."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress
+
 import numpy as np
 
 from firstfault.capsules.format import Capsule, CapturedBuffer
@@ -15,8 +20,9 @@ from firstfault.workflows.replay.pack import CAPSULE, check_step, keep, size_not
 from firstfault.workflows.replay.trials import Replay
 
 _MOST_WRITERS = 8  # launches to check, upstream of one fault
+_AT_ONCE = 4  # replays
 _WINDOW = 16  # launches that one rerun captures
-_LONGEST_CHECK = 60.0  # seconds
+_LONGEST_CHECK, _SECONDS_FOR_THE_CHAIN = 60.0, 20.0  # after the second, no further writer is begun
 
 
 def blame(session: Session, before: Verdict, work: Replay, event: Event, *, confirmed: bool = True) -> Verdict:
@@ -48,35 +54,37 @@ def add_capsule(session: Session, verdict: Verdict, capsule: Capsule) -> None:
 
 def blame_upstream(session: Session, before: Verdict, victim: Replay, fault: Fault) -> Verdict | None:
     """Return a verdict on an earlier launch, if its own fault spoiled an input on which `fault` depends."""
-    inputs = [buffer for buffer in _written_inputs(victim.capsule) if buffer.writer and buffer.writer[1]]
+    inputs = _written_inputs(victim.capsule)
     if victim.checks.expected:  # a driver that gets it wrong is at fault, whatever the inputs
         return None
-    if not inputs or not session.start(f"checking the launches that wrote the inputs of {victim.name}"):
+    if not inputs or not session.start(f"finding which inputs of {victim.name} its fault depends on"):
         return None
-    for work, buffer in _faulty_writers(session, inputs):
-        event = (work.checks.events + work.doubts)[0]
-        if _goes_away(session, victim, fault, buffer, work):
-            work.doubts = []
-            verdict = blame(session, before, work, event)
-            spoiled = f"{buffer.name}, which comes from that launch, made it fail: {fault.summary}"
-            verdict.consequences = [Note(spoiled, certainty=Certainty.CONFIRMED)]
-            return verdict
-        earlier = f"earlier, in launch {work.capsule.launch:,}, {event.fault.summary}"
-        before.warnings.append(Note(f"{earlier}; but {victim.name} also fails with other values in {buffer.name}"))
-    return None
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        inputs = list(compress(inputs, pool.map(partial(_goes_away, session, victim, fault), inputs[:_MOST_WRITERS])))
+    if not inputs or not session.start(f"checking the launches that wrote {', '.join(b.name for b in inputs)}"):
+        return None
+    if not (found := _first_faulty_writer(session, inputs)):
+        return None
+    work, buffer = found
+    event, work.doubts = (work.checks.events + work.doubts)[0], []
+    verdict = blame(session, before, work, event)
+    spoiled = f"{fault.summary}; it passes with other values in {buffer.name}, which comes from that launch"
+    verdict.consequences = [Note(spoiled, certainty=Certainty.CONFIRMED)]
+    return verdict
 
 
 def _written_inputs(capsule: Capsule) -> list[CapturedBuffer]:
-    return [buffer for buffer in capsule.buffers if buffer.writer and buffer.is_input is not False]
+    return [buffer for buffer in capsule.buffers if buffer.writer and buffer.writer[1] and buffer.is_input is not False]
 
 
-def _faulty_writers(session: Session, inputs: list[CapturedBuffer]) -> list[tuple[Replay, CapturedBuffer]]:
-    """Return the faulty launches upstream, the earliest first, each with the input that it leads to."""
+def _first_faulty_writer(session: Session, inputs: list[CapturedBuffer]) -> tuple[Replay, CapturedBuffer] | None:
+    """Return the earliest faulty launch upstream, with the input that it leads to."""
     waiting = {buffer.writer: buffer for buffer in inputs if buffer.writer}
     captured: dict[tuple[str, int], Taken] = {}
-    faulty = []
+    faulty = None
+    deadline = time.monotonic() + min(session.left(0.5), max(_SECONDS_FOR_THE_CHAIN, 3 * session.rerun_seconds))
     for _ in range(_MOST_WRITERS):
-        if not waiting or session.left() < 2 * session.first_seconds + 1:
+        if not waiting or time.monotonic() > deadline:
             break
         _, number = writer = max(waiting, key=lambda each: each[1])
         buffer = waiting.pop(writer)
@@ -91,16 +99,20 @@ def _faulty_writers(session: Session, inputs: list[CapturedBuffer]) -> list[tupl
                 work.check(None, min(session.left(0.5), _LONGEST_CHECK))
         if not work or work.capsule.is_library:
             continue
-        faulty += [(work, buffer)] if work.checks.events + work.doubts and work.capsule.path.exists() else []
+        if work.checks.events or work.doubts:
+            faulty = work, buffer
         for earlier in _written_inputs(work.capsule):
-            if earlier.writer and 0 < earlier.writer[1] < number:
+            if earlier.writer and earlier.writer[1] < number:
                 waiting.setdefault(earlier.writer, buffer)
-    return faulty[::-1]
+    return faulty
 
 
-def _goes_away(session: Session, victim: Replay, fault: Fault, buffer: CapturedBuffer, writer: Replay) -> bool:
+def _goes_away(session: Session, victim: Replay, fault: Fault, buffer: CapturedBuffer) -> bool:
     """Return whether the launch passes with other contents in `buffer`: the writer's right result, or plain ones."""
-    right = [writer.checks.expected / each.file for each in writer.capsule.buffers] if writer.checks.expected else []
+    writer = session.works.get(buffer.writer) if buffer.writer else None
+    right = (
+        [folder / each.file for each in writer.capsule.buffers] if writer and (folder := writer.checks.expected) else []
+    )
     contents = [file.read_bytes() for file in right if file.stat().st_size == buffer.size]
     contents += [bytes(buffer.size), np.ones(buffer.size // 4 + 1, "<u4").tobytes()[: buffer.size]]
     needs_checker = not any(run.event for run in victim.runs)
