@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path
 from types import FrameType
@@ -58,6 +59,17 @@ def innermost(frame: FrameType | None, in_backward: bool = False) -> tuple[Spot 
         elif in_backward and owner is _ENGINE:
             break
         frame = frame.f_back
+    return None, library
+
+
+def user_and_library(spots: Iterable[Spot]) -> tuple[Spot | None, Spot | None]:
+    """As `innermost`, for a recorded stack, from its innermost frame outwards."""
+    library = None
+    for spot in spots:
+        if (owner := _OWNERS[spot[0]]) is _USER:
+            return spot, library
+        if owner is _LIBRARY and library is None:
+            library = spot
     return None, library
 
 
