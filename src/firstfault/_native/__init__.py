@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 RECORDER = "libfirstfault.so"
+FINGERPRINT = "libfirstfault_fingerprint.so"
 
 
 def library(name: str) -> Path:

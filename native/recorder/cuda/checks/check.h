@@ -57,7 +57,7 @@ struct check {
 #define CHECKS cuda_checks
 extern const struct check *cuda_checks[MOST_CHECKS + 1];
 extern const struct check pytorch_check;
-extern const struct check dump_check, numerics_check, guard_check, hang_check, capture_check;
+extern const struct check dump_check, numerics_check, trace_check, guard_check, hang_check, capture_check;
 
 /* Makes the real call and records it if it failed. `failure` adds what the handler knows, and may be NULL. */
 int forward_checked(struct call *call, const struct failed_call *failure);

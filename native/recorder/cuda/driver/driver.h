@@ -80,6 +80,7 @@ struct host_node {
     each(cuMemGetInfo_v2, size_t *, size_t *)                                                   \
     each(cuMemGetAddressRange_v2, device_pointer *, size_t *, device_pointer)                   \
     each(cuMemHostRegister_v2, void *, size_t, unsigned)                                        \
+    each(cuMemHostUnregister, void *)                                                           \
     each(cuMemHostGetDevicePointer_v2, device_pointer *, void *, unsigned)                      \
     each(cuFuncGetName, const char **, handle)                                                  \
     each(cuKernelGetName, const char **, handle)                                                \

@@ -5,7 +5,7 @@
 
 /* A launch passes through these in order, so numerics reads its buffers outside the guard's kernels. Of the handlers
  * that they wrap, the last check's is outermost: a capture sees each call as the program made it. */
-LIST_CHECKS(&dump_check, &pytorch_check, &numerics_check, &guard_check, &hang_check, &capture_check)
+LIST_CHECKS(&dump_check, &pytorch_check, &numerics_check, &trace_check, &guard_check, &hang_check, &capture_check)
 
 static uint64_t on_other_call(struct call *call) { return FORWARD(0); }
 static handler on_resolve;

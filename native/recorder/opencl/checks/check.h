@@ -36,6 +36,8 @@ struct check {
     void (*on_plain_buffer)(const struct ocl_buffer *buffer, handle memory);
     /* Called locked, from the driver's own callback. */
     void (*on_buffer_destroyed)(struct ocl_buffer *buffer);
+    /* A copy, a fill or a mapping that writes this buffer has been queued. */
+    void (*on_write)(handle queue, const struct ocl_buffer *buffer);
     /* The host reads these bytes of a buffer. */
     void (*on_read_back)(handle memory, uint64_t offset, uint64_t size);
     /* May change a clEnqueueCopyBufferRect's arguments. `origins` lasts for the call. */
@@ -48,7 +50,8 @@ struct check {
 
 #define CHECKS ocl_checks
 extern const struct check *ocl_checks[MOST_CHECKS + 1];
-extern const struct check ocl_hang_check, ocl_inspect_check, ocl_pending_check, ocl_crash_check, ocl_guard_check;
+extern const struct check ocl_hang_check, ocl_inspect_check, ocl_pending_check, ocl_crash_check, ocl_trace_check,
+    ocl_guard_check;
 
 /* Passes a launch to the next check, or after the last to the driver, and so sets its `launch.result`. */
 void ocl_continue_launch(struct launch_context *context);

@@ -6,7 +6,8 @@
 #include <dlfcn.h>
 
 /* A launch passes through these in order. An inspection waits for the guard's work too, so it goes outside it. */
-LIST_CHECKS(&ocl_hang_check, &ocl_inspect_check, &ocl_pending_check, &ocl_crash_check, &ocl_guard_check)
+LIST_CHECKS(&ocl_hang_check, &ocl_inspect_check, &ocl_pending_check, &ocl_crash_check, &ocl_trace_check,
+            &ocl_guard_check)
 
 static uint64_t ocl_on_other_call(struct call *call) { return FORWARD(0).returned; }
 

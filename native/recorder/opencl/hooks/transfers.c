@@ -25,6 +25,8 @@ static int range_index(const struct call *call) {
 static void written(const struct call *call, handle memory, uint64_t size, handle source) {
     struct ocl_buffer *buffer = ocl_hold_buffer(memory), *from = source ? ocl_hold_buffer(source) : NULL;
     struct site site = python_site();
+    if (buffer)
+        EACH_CHECK(on_write) check->on_write(ARG(handle, 0), buffer);
     recorder_lock();
     if (buffer) buffer->root->writer = (struct ocl_writer){intern(call->binding->name), 0, launch_count(), site};
     if (buffer && from && from->root->non_finite.origin)

@@ -21,6 +21,7 @@ struct ocl_kernel {
     const char *name;
     uint32_t row; /* in `kernels` */
     bool has_source;
+    uint64_t code; /* a hash of its source and options, once a trace has asked */
     unsigned references;
     handle measured_on; /* the device for which `local_bytes` holds, or NULL */
     uint64_t local_bytes;

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/settings.h"
+#include "record/trace.h"
 
 enum { MOST_PENDING = 1 << 16, SWEEP_EVERY = 64, MOST_QUEUES = 16, TIMEOUT_MILLISECONDS = 500 };
 
@@ -36,8 +37,10 @@ static void forget_in_child(void) {
     atomic_flag_clear(&walking);
 }
 
+static bool has_follow_ups(void) { return guard_enabled() || trace_enabled(); }
+
 static void sweep_at_exit(void) {
-    if (guard_enabled()) ocl_sweep(true);
+    if (has_follow_ups()) ocl_sweep(true);
 }
 
 static void set_up(void) {
@@ -101,7 +104,7 @@ static bool is_done(struct ocl_pending *pending, bool after_wait, int *failure) 
 
 void ocl_sweep(bool after_wait) {
     if (has_late_error) return; /* NVIDIA's driver can hang on the events of a context that it has lost */
-    if (!first || !start_walking(after_wait && guard_enabled() ? TIMEOUT_MILLISECONDS : 0)) return;
+    if (!first || !start_walking(after_wait && has_follow_ups() ? TIMEOUT_MILLISECONDS : 0)) return;
     uint64_t busy[MOST_QUEUES];
     size_t busy_count = 0;
     int failure = 0;

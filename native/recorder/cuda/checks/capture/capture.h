@@ -70,6 +70,8 @@ void save_snapshot(struct snapshot *snapshot, enum capture_state state);
 
 /* launches.c */
 extern THREAD_LOCAL bool unrolling_graph;
+/* Fills in `signature` and all of `parameters`, which the caller frees. A launch's row keeps only the first. */
+void read_parameters(struct pending *pending, const struct request *request);
 handler around_launch, around_cooperative_launch, around_configured_launch;
 
 /* running.c */
@@ -82,6 +84,10 @@ int launch_and_wait(const struct pending *pending, int *ending);
 
 /* repeat.c */
 int launch_and_repeat(const struct pending *pending);
+
+/* trace.c */
+void trace_launch(struct launch_context *context);
+void forget_staging(handle context, int device);
 
 /* graphs.c */
 handler around_instantiate, around_graph_update, around_node_update, around_other_update, around_graph_destroy,

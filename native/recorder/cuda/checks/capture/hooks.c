@@ -1,5 +1,6 @@
-/* Which driver functions are wrapped while capturing. */
+/* Which driver functions are wrapped while capturing or tracing. */
 
+#include "record/trace.h"
 #include "cuda/checks/capture/capture.h"
 
 static uint64_t around_texture(struct call *call) {
@@ -61,10 +62,27 @@ static const struct {
     {"cuMemsetD", around_fill},
 };
 
-static void choose(struct binding *binding) {
+static handler *wrapper_of(const struct binding *binding) {
     size_t row = 0;
     while (row < COUNT(wrappers) && strncmp(binding->name, wrappers[row].start, strlen(wrappers[row].start))) row++;
-    if (binding->handler && row < COUNT(wrappers) && wrappers[row].wrapper) wrap(binding, wrappers[row].wrapper);
+    return binding->handler && row < COUNT(wrappers) ? wrappers[row].wrapper : NULL;
 }
 
+static void choose(struct binding *binding) {
+    if (wrapper_of(binding)) wrap(binding, wrapper_of(binding));
+}
+
+/* A trace needs only to know each kernel's module, for its variables, and whether there are textures. */
+static void choose_for_trace(struct binding *binding) {
+    handler *const wanted[] = {around_load,   around_load_file, around_get_function, around_derive,
+                               around_unload, around_texture,   around_surface};
+    for (size_t i = 0; i < COUNT(wanted); i++)
+        if (wrapper_of(binding) == wanted[i]) wrap(binding, wanted[i]);
+}
+
+/* A capture holds `capture_mutex` across its launch, and waits for it, which a trace must not. */
+static bool traces(void) { return trace_enabled() && !capture_enabled(); }
+
 const struct check capture_check = {.enabled = capture_enabled, .choose = choose, .before_abort = capture_aborting};
+const struct check trace_check = {
+    .enabled = traces, .choose = choose_for_trace, .around_launch = trace_launch, .after_context_end = forget_staging};

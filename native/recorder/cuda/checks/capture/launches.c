@@ -13,8 +13,7 @@ static bool talks_to_other_devices(const struct launch *launch) {
     return talks;
 }
 
-/* All of them: a launch's row keeps only the first. */
-static void read_parameters(struct pending *pending, const struct request *request) {
+void read_parameters(struct pending *pending, const struct request *request) {
     const struct signature *signature = pending->signature = signature_of(request->function);
     size_t size = signature ? signature->size : 0, packed_size = 0;
     if (!signature || !(pending->parameters = calloc(1, size + 1))) return;

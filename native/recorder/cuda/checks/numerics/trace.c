@@ -1,10 +1,10 @@
-/* Finds the launches that make NaN or Inf from finite inputs, and follows those values to the host. */
-#include <link.h>
-
+/* Finds the launches that make NaN or Inf from finite inputs, and follows those values to the host.
+ * Each launch whose name has its argument types is waited for, and its floating-point buffers are read around it. */
 #include "base/map.h"
 #include "record/non_finite.h"
 #include "cuda/checks/guard/guard.h"
-#include "cuda/checks/numerics/numerics.h"
+#include "cuda/state/frameworks.h"
+#include "cuda/state/types.h"
 
 enum { MOST_BYTES = 1 << 30, MOST_HELD = 4096, IS_MANAGED = 8 };
 
@@ -76,18 +76,6 @@ static void scan_input(struct inspection *inspection, const struct span *span) {
     recorder_unlock();
     if (origin && (!inspection->input_origin || origin < inspection->input_origin)) inspection->input_origin = origin;
     inspection->inputs_are_finite &= input.is_finite;
-}
-
-static int is_framework(struct dl_phdr_info *object, size_t size, void *unused) {
-    (void)size, (void)unused;
-    return strstr(object->dlpi_name, "libc10_cuda") || strstr(object->dlpi_name, "/cupy/");
-}
-
-/* A framework's pool hides where a buffer ends, and its operators are traced in Python. */
-static bool has_framework(void) {
-    static _Atomic int found = -1;
-    if (found < 0) found = dl_iterate_phdr(is_framework, NULL);
-    return found;
 }
 
 static struct inspection *inspect_before(const struct request *request) {

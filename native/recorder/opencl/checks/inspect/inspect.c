@@ -46,18 +46,9 @@ static struct ocl_inspection *inspect_before(const struct ocl_request *request) 
     }
     const char *why_not = captures ? ocl_why_not_capturable(request) : NULL;
     if (why_not) capture_skipped(&request->launch, why_not);
-    struct ocl_inspection *inspection =
-        calloc(1, sizeof *inspection + request->kernel->count * sizeof *inspection->spans);
-    if (!inspection || !finish_earlier_work(request)) {
-        free(inspection);
-        return NULL;
-    }
+    struct ocl_inspection *inspection = finish_earlier_work(request) ? ocl_find_spans(request->kernel) : NULL;
+    if (!inspection) return NULL;
     inspection->captures = captures && !why_not;
-    recorder_lock();
-    for (uint32_t index = 0; index < request->kernel->count; index++)
-        if (request->kernel->arguments[index].kind == BUFFER)
-            ocl_add_span(inspection, &request->kernel->arguments[index], index);
-    recorder_unlock();
     read_inputs(inspection, request);
     /* On a CPU device the process may not outlive the launch. */
     if (inspection->captures && capture_mode != CAPTURE_REPEAT)

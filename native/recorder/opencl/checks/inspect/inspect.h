@@ -1,4 +1,5 @@
-/* Looking at a launch's buffers before and after it runs, for captures and --numerics. This makes the host wait. */
+/* Looking at a launch's buffers before and after it runs, for captures and --numerics, which make the host wait,
+ * and for --trace, which does not. */
 #pragma once
 
 #include "opencl/checks/check.h"
@@ -23,8 +24,9 @@ struct ocl_inspection {
     struct ocl_span spans[];
 };
 
-/* spans.c. Call the first locked. */
-void ocl_add_span(struct ocl_inspection *inspection, const struct ocl_argument *argument, uint32_t index);
+/* spans.c */
+/* A new inspection with the kernel's spans, which the caller frees, or NULL. */
+struct ocl_inspection *ocl_find_spans(const struct ocl_kernel *kernel);
 /* The span's bytes as they are now, which the caller frees, or NULL. */
 void *ocl_read_span(const struct ocl_request *request, const struct ocl_span *span);
 bool ocl_write_span(const struct ocl_request *request, const struct ocl_span *span, const void *bytes);

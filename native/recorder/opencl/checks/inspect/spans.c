@@ -41,7 +41,7 @@ struct ocl_span *ocl_span_of(struct ocl_inspection *inspection, const struct ocl
     return span;
 }
 
-void ocl_add_span(struct ocl_inspection *inspection, const struct ocl_argument *argument, uint32_t index) {
+static void add_span(struct ocl_inspection *inspection, const struct ocl_argument *argument, uint32_t index) {
     struct ocl_buffer *buffer = argument->buffer;
     struct ocl_span span = {buffer->root,
                             buffer->origin,
@@ -64,4 +64,13 @@ void ocl_add_span(struct ocl_inspection *inspection, const struct ocl_argument *
         span.is_writable |= other.is_writable;
     }
     inspection->spans[kept] = span, inspection->count = kept + 1;
+}
+
+struct ocl_inspection *ocl_find_spans(const struct ocl_kernel *kernel) {
+    struct ocl_inspection *inspection = calloc(1, sizeof *inspection + kernel->count * sizeof *inspection->spans);
+    recorder_lock();
+    for (uint32_t index = 0; inspection && index < kernel->count; index++)
+        if (kernel->arguments[index].kind == BUFFER) add_span(inspection, &kernel->arguments[index], index);
+    recorder_unlock();
+    return inspection;
 }

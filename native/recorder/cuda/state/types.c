@@ -1,8 +1,8 @@
-/* A kernel's argument types, from its demangled name. */
+#include "cuda/state/types.h"
+
 #include <dlfcn.h>
 
 #include "base/map.h"
-#include "cuda/checks/numerics/numerics.h"
 
 static char *demangled(const char *symbol) {
     static char *(*_Atomic demangle)(const char *, char *, size_t *, int *);

@@ -1,8 +1,7 @@
-/* --numerics for CUDA C++ kernels, whose argument types are in their names. Each such launch is waited for, and its
- * floating-point buffers are read before and after it. Call everything here unlocked. */
+/* A kernel's argument types, from its demangled name. Call everything here unlocked. */
 #pragma once
 
-#include "cuda/checks/check.h"
+#include "cuda/state/kernels.h"
 
 enum element { NOT_FLOAT, HALF, BRAIN_HALF, FLOAT, DOUBLE };
 
@@ -14,5 +13,5 @@ struct typing {
     } arguments[];
 };
 
-/* types.c: NULL if the name has no types. It lives as long as the process. */
+/* NULL if the name has no types. It lives as long as the process. */
 const struct typing *typing_of(const struct signature *signature);
