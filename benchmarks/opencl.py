@@ -1,4 +1,4 @@
-"""What `run` and `run --guard` cost an OpenCL kernel, and how much sooner `diagnose` finds an overrun than Oclgrind.
+"""What `run` and its checks cost an OpenCL kernel, and how much sooner `diagnose` finds an overrun than Oclgrind.
 
     python benchmarks/opencl.py [overhead [SIDE]] [diagnose] [healthy]
 
@@ -27,12 +27,13 @@ def per_launch(samples: list[Sample]) -> float:
 def overhead(side: int) -> None:
     for size, steps, target in ((side, 500, 1.2), (32, 10000, None)):
         program = (*PROGRAM, str(size), str(steps))
-        modes = {"run": ("run",), "run --guard": ("run", "--guard")}
+        modes = {"run": ("run",), "run --guard": ("run", "--guard"), "run --trace": ("run", "--trace")}
         contenders = {name: (*FIRSTFAULT, *words, "--", *program) for name, words in modes.items()}
         times = {name: per_launch(each) for name, each in interleaved({"plain": program, **contenders}, 5).items()}
         report(f"{size}×{size} stencil, a launch", times["plain"] * 1e6, " µs")
         report("  under run", times["run"] / times["plain"], "×")
         report("  under run --guard", times["run --guard"] / times["plain"], "×", target)
+        report("  under run --trace", times["run --trace"] / times["plain"], "×")
 
 
 def on_oclgrind(*words: str, **checks: str) -> Sample:

@@ -113,3 +113,14 @@ def test_the_fingerprint_is_still_that_of_version_1(unpacked):
     verdict = firstfault.compare(folder / "good", again)
     assert verdict.outcome == "clean"
     assert verdict.divergence.identical == verdict.divergence.compared
+
+
+def test_a_trace_of_launches_gives_the_wrong_one(unpacked):
+    fault = firstfault.compare(unpacked("launches")).fault
+    assert (fault.kernel, fault.launch.number, fault.launched_from.line) == ("decrypt", 14, 17)
+
+
+def test_replicas_fingerprints_give_the_parameter_and_step(unpacked):
+    verdict = firstfault.explain(unpacked("replicas"))
+    assert (verdict.fault.step, verdict.fault.source.line, verdict.not_checked) == (2, 6, [])
+    assert "bias" in verdict.summary

@@ -59,11 +59,10 @@ def compare(
     Reads .npy, .npz, safetensors, PyTorch, HDF5, raw binary, CSV, text, JSON lines and SETI@home results,
     plain or compressed. By default, floats may differ by as much as another order of summation explains.
     Of two runs from `run --trace`, it names the step, module, operator and line at which they part.
+    Of one or two traced OpenCL or CUDA runs, it names the first launch with equal inputs and another output.
     """
     if unit is not None and not each:
         raise InputError("--unit is for replicas", fix="add --each")
-    if len(paths) < 2 and not each:
-        raise InputError("two results are needed", fix="give EXPECTED and ACTUAL, or a folder of replicas with --each")
     from firstfault.comparison import Options, Tolerance
     from firstfault.workflows.analysis.compare_runs import compare_any
     from firstfault.workflows.analysis.results import reading

@@ -23,7 +23,7 @@ _GUARD = "Also catch overruns that do not crash, with guard zones around each bu
 _GUARD_ONLY = "As --guard, but check only this kernel's launches, so that the rest run at full speed."
 _CAPTURE = "Keep this kernel's failing launch, or else its first, as a capsule for `replay`."
 _NUMERICS = "Trace NaN and infinity in PyTorch back to the operator that made them."
-_AGAINST = "Check each PyTorch operator's result against the CPU's."
+_AGAINST = "Check each PyTorch operator's result against the CPU's, or each torch.compile region against eager."
 _TRACE = "Keep a fingerprint of every value, so that `compare` can say where two runs part."
 _TRACE_FROM = "As --trace, but begin at this training step."
 _HANG_AFTER = "End a job that has been stuck for S seconds, in a kernel, a collective or on the host, and say where."
@@ -43,7 +43,7 @@ def run(
     guard_only: Annotated[str | None, typer.Option(metavar="KERNEL", help=_GUARD_ONLY)] = None,
     capture: Annotated[str | None, typer.Option(metavar="KERNEL", help=_CAPTURE)] = None,
     numerics: Annotated[bool, typer.Option("--numerics", help=_NUMERICS)] = False,
-    against: Annotated[str | None, typer.Option(metavar="cpu", help=_AGAINST)] = None,
+    against: Annotated[str | None, typer.Option(metavar="cpu|eager", help=_AGAINST)] = None,
     trace: Annotated[bool, typer.Option("--trace", help=_TRACE)] = False,
     trace_from: Annotated[int, typer.Option(metavar="STEP", help=_TRACE_FROM, show_default=False)] = 0,
     hang_after: Annotated[float | None, typer.Option(metavar="S", help=_HANG_AFTER)] = None,

@@ -13,7 +13,7 @@ from firstfault.workflows.analysis.results import reading
 
 def compare(
     expected: Any,
-    actual: Any,
+    actual: Any = None,
     *more_actuals: Any,
     rtol: float | None = None,
     atol: float | None = None,
@@ -29,7 +29,8 @@ def compare(
 ) -> Verdict:
     """Compare results: files, folders, arrays, tensors, or mappings and lists of arrays and tensors.
 
-    Two runs made with `trace=True`, given as their verdicts or folders, are compared value by value.
+    Two runs made with `trace=True`, given as their verdicts or folders, are compared value by value. One such
+    run of an OpenCL or CUDA program may be given alone, to compare its launches with each other.
 
     `rtol`, `atol`, `ulp` and `exact` replace the default tolerance for floats. `dtype` and `shape` describe raw
     binary files. `entry` is a pattern for the named entries to compare. `records` takes text as unordered lists,
@@ -47,7 +48,7 @@ def compare(
         fields=fields or {},
         ignore_metadata=ignore_metadata,
     )
-    verdict = compare_any(expected, [actual, *more_actuals], options)
+    verdict = compare_any(expected, [] if actual is None else [actual, *more_actuals], options)
     if check and verdict.outcome is not Outcome.CLEAN:
         from firstfault.report.terminal import show
 

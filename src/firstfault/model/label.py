@@ -18,6 +18,7 @@ class Label(Word):
     CAPPED = "capped"  # the result stopped at its limit
     DRIVER = "driver"  # why the driver is blamed for a wrong result
     UNPROVEN = "unproven"  # why a race is only a lead
+    ALONE = "alone"  # what a launch that was wrong in its program gives when it is replayed
     SKIPPED = "skipped"  # why a gradient scaler skipped every step
     FIRST = "first"  # the first value that differs
     TOLERANCE = "tolerance"

@@ -4,7 +4,7 @@ To support                      define
   `explain` on logs               NAME/signatures/*.toml, and `refine` for what one line cannot say
   `explain` on other files        `artifacts`
   `compare` on its own formats    `results`
-  `run`                           `arm`, `read_run`, `run_files` and `annotate`
+  `run`                           `arm`, `read_run`, `run_files`, `annotate` and `read_hosts`
   `replay` and capsules           `replayer` and `capture_variables`
   `diagnose` on NaN in training   `step_tracer`
   `doctor`                        `devices` and `health`
@@ -61,6 +61,7 @@ class Platform(Struct, frozen=True, kw_only=True):
     arm: Lazy[Arm] | None = None  # before the program starts
     read_run: Lazy[ReadRun] | None = None  # while the program runs, and afterwards
     annotate: Lazy[Annotate] | None = None  # adds to the events that all the readers of a run found
+    read_hosts: Lazy[Callable[[Sequence[SavedRun]], Findings]] | None = None  # what only all of a job's folders show
     run_files: tuple[str, ...] = ()  # globs in the run folder: if there are any, `read_run` waits for a match
     replayer: Lazy[Replayer] | None = None
     capture_variables: Mapping[str, str] = {}  # environment for each run of `diagnose`; {scratch} is a folder

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from firstfault.runfolder.folder import MANIFEST
+from firstfault.runfolder.launch_trace import BUFFERS, LAUNCHES
 from firstfault.runfolder.tables import rows_added
 
 _ALWAYS_CHANGING = (
@@ -14,7 +15,7 @@ _ALWAYS_CHANGING = (
 )
 _ROUTINE_TABLES = (
     *("process", "text", "kernels", "launches", "progress", "allocations", "freed", "autograd-nodes"),
-    *("groups", "collectives", "channels", "collective-sites"),
+    *("groups", "collectives", "channels", "collective-sites", LAUNCHES, BUFFERS),
 )
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from firstfault import _native
-from firstfault._native import RECORDER
+from firstfault._native import FINGERPRINT, RECORDER
 from firstfault.runfolder.folder import SavedRun, own_folders
 from firstfault.runfolder.settings import Arming, Settings
 
@@ -53,8 +53,9 @@ def watched_environment(run: SavedRun, base: Mapping[str, str], armings: Iterabl
 
 
 def _asked(settings: Settings) -> dict[str, str]:
-    """For native/recorder/base/settings.c."""
+    """For native/recorder/base/settings.c and record/trace.c."""
     values = {"GUARD": "1" if settings.guard else None, "GUARD_ONLY": settings.guard_only, "CAPTURE": settings.capture}
+    values["TRACE_LAUNCHES"] = str(_native.library(FINGERPRINT)) if settings.trace else None
     return {f"FIRSTFAULT_{name}": value for name, value in values.items() if value}
 
 

@@ -45,6 +45,7 @@ static void execute(const char *name, word a, word b, int n) {
     if (strstr(name, "strided")) AT(float, a, stride) = 1;
     if (strstr(name, "fragile") && getenv("FAKE_EARLIER_STATE")) faulted = 700;
     if (strstr(name, "ticket") && getenv("FAKE_EARLIER_STATE")) AT(float, a, 0) = ++flaky_launches;
+    if (strstr(name, "rare")) AT(int, a, 7) = AT(int, b, 0) + stride + (++flaky_launches == 58 && getenv("FAKE_EARLIER_STATE"));
     if (strstr(name, "dawdle")) busy = 11;
     if (strstr(name, "poke")) AT(int, a, 3) = n;
     if (strstr(name, "flaky")) AT(float, a, 5) = ++flaky_launches % 4 ? 1 : 99;
@@ -85,6 +86,8 @@ int cuMemAlloc_v2(word *at, word size) {
     cuMemAddressReserve(at, size, 0, 0, 0);
     return map(*at, size), 0;
 }
+int cuMemHostRegister_v2(void *at, size_t size, unsigned flags) { return getenv("FAKE_PINNED_MEMORY") ? 0 : 801; }
+int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return faulted ?: (function(data), 0); }
 int cuMemFree_v2(word at) { return 0; }
 int cuMemcpyAsync(void *to, void *from, size_t size, void *stream) { return faulted ?: (memcpy(to, from, size), 0); }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return cuMemcpyAsync(to, from, size, NULL); }

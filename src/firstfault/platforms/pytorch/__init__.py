@@ -10,6 +10,7 @@ PLATFORM = Platform(
     read_run=lazy("pytorch.recorded:read"),
     annotate=lazy("pytorch.failures:annotate"),
     capture_variables={"FIRSTFAULT_TORCH_THOROUGH": "1"},
+    read_hosts=lazy("pytorch.recorded:read_hosts"),
     step_tracer=lazy("pytorch.rerun"),
     devices=lazy("pytorch.devices:DEVICES"),
 )

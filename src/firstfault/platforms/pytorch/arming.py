@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from firstfault._native import library
+from firstfault._native import FINGERPRINT, library
 from firstfault.platforms.pytorch.inside.base.contract import CHECKS_VARIABLE, FINGERPRINT_VARIABLE, TRACE_FROM_VARIABLE
 from firstfault.runfolder.settings import Arming, Settings
 
@@ -11,10 +11,10 @@ _HOOK = Path(__file__).with_name("inside") / "hook.py"
 
 
 def arm(settings: Settings, folder: Path, environment: Mapping[str, str]) -> Arming:
-    asked = {"numerics": settings.numerics, "against": settings.against}
+    asked = {"numerics": settings.numerics, "against": settings.against == "cpu", "eager": settings.against == "eager"}
     variables = {
         CHECKS_VARIABLE: ",".join(name for name in asked if asked[name]),
-        FINGERPRINT_VARIABLE: str(library("libfirstfault_fingerprint.so")),
+        FINGERPRINT_VARIABLE: str(library(FINGERPRINT)),
         TRACE_FROM_VARIABLE: str(settings.trace_from) if settings.trace else "",
     }
     return Arming(variables=variables, python_hooks=[_HOOK])

@@ -9,7 +9,7 @@ from firstfault.platforms.pytorch.inside.base.contract import CAPSULES
 from firstfault.runfolder.folder import SavedRun
 
 
-def reproducer(saved: record.Capsule | None, fault: Fault, run: SavedRun) -> Reproducer | None:
+def reproducer(saved: record.Capsule | None, fault: Fault, run: SavedRun, usage: str = "[DEVICE]") -> Reproducer | None:
     if saved is None or "/" in saved.name or not (folder := run.path / CAPSULES / saved.name).is_dir():
         return None
     if not is_capsule(folder):
@@ -20,7 +20,7 @@ def reproducer(saved: record.Capsule | None, fault: Fault, run: SavedRun) -> Rep
             device=fault.device_name,
             launched_from=fault.launched_from or fault.source,
             fault=fault,
-            how_to_run=f"In the capsule's folder, with a Python that has torch, run `python {SCRIPT} [DEVICE]`.",
+            how_to_run=f"In the capsule's folder, with a Python that has torch, run `python {SCRIPT} {usage}`.",
         )
         with suppress(OSError):  # the script needs no manifest, and `explain` may be reading a read-only copy
             capsule.seal()

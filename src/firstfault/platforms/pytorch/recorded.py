@@ -1,10 +1,14 @@
 """What the PyTorch processes of a run recorded, as findings."""
 
+from collections.abc import Sequence
+
 from firstfault.model.event import Findings
 from firstfault.model.wording import counted
-from firstfault.platforms.pytorch.inside.base.contract import FOLDER
+from firstfault.platforms.pytorch.inside.base.contract import FOLDER, REPLICAS
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.process_tree import Tree
+
+_USE = {"cpu": "import torch", "eager": "use torch.compile"}
 
 
 def read(run: SavedRun) -> Findings:
@@ -15,17 +19,19 @@ def read(run: SavedRun) -> Findings:
 
 
 def _traced(run: SavedRun) -> Findings:
+    from firstfault.runfolder.launch_trace import has_launch_trace
     from firstfault.runfolder.op_trace import count_values
 
     if values := count_values(run.path):
         return Findings(checked=[counted(values, "traced value")])
-    gap = "--trace recorded nothing: no process was seen to use PyTorch's tensors or a GPU in the traced steps"
-    return Findings(gaps=[] if Tree(run.path).device_users else [gap])
+    gap = "--trace recorded nothing: no process used PyTorch's tensors, or launched a kernel with no framework"
+    return Findings(gaps=[] if has_launch_trace(run.path) else [gap])
 
 
 def _read_records(run: SavedRun) -> Findings:
     if not (run.path / FOLDER).is_dir():
-        gaps = ["--against cpu checked nothing: no process was seen to import torch"] if run.settings.against else []
+        against = run.settings.against
+        gaps = [f"--against {against} checked nothing: no process was seen to {_USE[against]}"] if against else []
         if run.settings.numerics and not Tree(run.path).device_users:
             gaps.append("--numerics checked nothing: no process was seen to import torch or use a GPU")
         return Findings(gaps=gaps)
@@ -41,8 +47,24 @@ def _read_records(run: SavedRun) -> Findings:
         from firstfault.platforms.pytorch.failures import strides
 
         findings.extend(strides.read(records, run))
-    if run.settings.against:
+    if (run.path / REPLICAS).is_dir():
+        from firstfault.platforms.pytorch.replicas import report
+
+        findings.extend(report.read(run))
+    if run.settings.against == "eager":
+        from firstfault.platforms.pytorch import miscompiled
+
+        findings.extend(miscompiled.read(records, run))
+    elif run.settings.against:
         from firstfault.platforms.pytorch import wrong_results
 
         findings.extend(wrong_results.read(records, run))
     return findings
+
+
+def read_hosts(runs: Sequence[SavedRun]) -> Findings:
+    if sum((run.path / REPLICAS).is_dir() for run in runs) < 2:
+        return Findings()
+    from firstfault.platforms.pytorch.replicas import report
+
+    return report.read_hosts(runs)

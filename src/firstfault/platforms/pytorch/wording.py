@@ -23,6 +23,10 @@ def number(value: float) -> str:
     return f"{value:.9g}" if 0 < abs(abs(value) - 1) < 1e-3 else f"{value + 0:.4g}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:,.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
 def short(line: Line) -> str:
     return f"{PurePath(line.file).name}:{line.line}"
 

@@ -10,13 +10,16 @@ from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.recorded.attempts import attempts_of, open_all, run_folders, stands_for_runs
 from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.launch_trace import has_launch_trace
 
 
 def compare_any(expected: Any, actuals: Sequence[Any], options: Options) -> Verdict:
     """With `--entry`, run folders are compared as folders, since a program may keep its results in one."""
     given = [expected, *actuals]
     runs = [_saved_runs(item) for item in given]
-    if options.entry is not None or not any(runs):
+    if not actuals and not (runs[0] and _has_launches(runs[0])):
+        raise InputError("two results are needed", fix="give EXPECTED and ACTUAL, or a folder of replicas with --each")
+    if actuals and (options.entry is not None or not any(runs)):
         return compare_results(expected, actuals, options)
     if not all(runs):
         other = next(item for item, own in zip(given, runs, strict=True) if not own)
@@ -30,6 +33,13 @@ def compare_any(expected: Any, actuals: Sequence[Any], options: Options) -> Verd
         raise InputError(
             "a trace keeps no single values, so --atol and --ulp do not apply", fix="use --rtol or --exact"
         )
+    if all(map(_has_launches, runs)):
+        from firstfault.recorded.launches.pairs import Tolerance
+        from firstfault.workflows.analysis.launch_traces import compare_launches
+
+        verdict = compare_launches(runs[0] if actuals else None, runs[-1], Tolerance(tolerance.rtol, tolerance.exact))
+        if verdict.fault or not (actuals and all(has_trace(own[0]) for own in runs)):
+            return verdict
     return compare_runs(runs[0], runs[1], rtol=tolerance.rtol, exact=tolerance.exact)
 
 
@@ -51,6 +61,10 @@ def has_trace(run: SavedRun) -> bool:
     from firstfault.runfolder.op_trace import trace_folders
 
     return bool(trace_folders(run.path))
+
+
+def _has_launches(runs: Sequence[SavedRun]) -> bool:
+    return any(has_launch_trace(run.path) for run in runs)
 
 
 def _saved_runs(item: object) -> list[SavedRun]:

@@ -14,6 +14,8 @@ from firstfault.model.fault import Fault, Note
 from firstfault.model.tag import Tag
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted, duration, first_few, rank_list
+from firstfault.platforms import registry
+from firstfault.platforms.api import Platform
 from firstfault.recorded.attempts import Attempt
 from firstfault.recorded.clocks import Clocks
 from firstfault.runfolder.folder import HEARTBEAT_SECONDS, SavedRun
@@ -31,6 +33,12 @@ def judge_attempt(attempt: Attempt, gaps: Sequence[str], more: Findings | None =
     runs, clocks = attempt.runs, Clocks(attempt.runs)
     parts = [_on_one_clock(run, output, clocks) for run, output in zip(runs, outputs_of(runs), strict=True)]
     findings = _merged(runs, parts)
+
+    def read_hosts(platform: Platform) -> None:
+        if platform.read_hosts:
+            findings.extend(platform.read_hosts()(runs))
+
+    registry.each(read_hosts, findings.gaps, "the hosts' {} recordings could not be compared")
     if more:  # a scheduler's log repeats the output, errors that the job got over included
         outlived = {event.fault.summary for event in findings.events if event.outlived}
         for event in more.events:

@@ -18,6 +18,7 @@ from firstfault.recorded.shared_files import overwritten_by_two_ranks
 from firstfault.recorded.unhooked import own_up_to_loader_errors, unwatched_programs
 from firstfault.runfolder import kernel_log
 from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.launch_trace import has_launch_trace
 from firstfault.runfolder.process_tree import Tree
 from firstfault.runfolder.transcript import Arrivals, last_line, output_files
 from firstfault.workflows.analysis.next_steps import unseen_kernels
@@ -65,6 +66,10 @@ def findings_of(run: SavedRun, tree: Tree, output: Findings) -> Findings:
     findings = Findings(gaps=list(run.gaps))
     findings.extend(unwatched_programs(run, tree))
     findings.extend(recorded_findings(run))
+    if run.settings.trace and has_launch_trace(run.path):
+        from firstfault.workflows.analysis.launch_traces import launch_findings
+
+        findings.extend(_or_gap("the trace of launches", partial(launch_findings, run)))
     findings.extend(output)
     own_up_to_loader_errors(findings)
     findings.extend(_or_gap("the kernel log", partial(_kernel_lines, run, tree, findings)))

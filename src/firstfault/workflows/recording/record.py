@@ -107,8 +107,10 @@ def _check(command: Sequence[str], settings: Settings) -> None:
     for flag, kernel in (("--guard-only", settings.guard_only), ("--capture", settings.capture)):
         if kernel is not None and (not kernel or kernel.startswith("-")):
             raise InputError(f"{flag} needs a kernel's name", fix=f"as a verdict gives it: {flag} row_sums")
-    if settings.against not in (None, "cpu"):
-        raise InputError(f"cannot check against {settings.against!r}", fix="the one reference is: --against cpu")
+    if settings.against not in (None, "cpu", "eager"):
+        raise InputError(f"cannot check against {settings.against!r}", fix="use --against cpu, or --against eager")
+    if settings.trace and settings.capture:
+        raise InputError("--capture waits for each launch, which --trace must not", fix="use one of them at a time")
     if settings.trace_from < 0:
         raise InputError(f"--trace-from needs a step, counted from 0, not {settings.trace_from}")
     if settings.hang_after is not None and not 0 < settings.hang_after < math.inf:

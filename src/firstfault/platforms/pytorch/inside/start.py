@@ -12,6 +12,7 @@ from .base.journal import Journal
 from .base.safe_hooks import safe_hook
 from .failures.watch import Failures
 from .groups import Groups
+from .replicas.watch import Replicas
 from .training.loop import Training
 from .training.monitor import Monitor
 
@@ -21,18 +22,22 @@ def start() -> None:
     training = Training(journal)
     monitor = Monitor(journal, training)
     training.listeners.append(monitor)
+    safe_hook(journal, "DDP's replicas", Replicas(journal, training).install)()
     training.install()
     protect(training)
     failures = Failures(journal, training)
     safe_hook(journal, "the details of a failure", failures.install)()
     protect(failures)
     safe_hook(journal, "the collectives", Groups(journal).install)()
-    if checks := set(filter(None, os.environ.get(CHECKS_VARIABLE, "").split(","))):
+    checks = set(os.environ.get(CHECKS_VARIABLE, "").split(","))
+    if checks & {"numerics", "against"}:
         _trace(checks, journal, training, monitor)
     if os.environ.get(TRACE_FROM_VARIABLE):
         from .optrace.session import Session
 
         Session(journal, training).install()
+    if "eager" in checks:
+        _check_against_eager(journal, training)
 
     def finish() -> None:
         safe_hook(journal, "the last step", training.finish)()
@@ -47,6 +52,15 @@ def start() -> None:
     multiprocessing.util.register_after_fork(journal, finish_with_worker)
     if multiprocessing.parent_process() is not None:
         finish_with_worker()
+
+
+def _check_against_eager(journal: Journal, training: Training) -> None:
+    from .against.eager.check import AgainstEager
+    from .compile.regions import Regions
+
+    regions = Regions(journal)
+    regions.watchers.append(AgainstEager(journal, training))
+    regions.install()
 
 
 def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from firstfault.capsules.agreement import Likeness, buffer_agreement
 from firstfault.capsules.request import Mode, Request
 from firstfault.capsules.taken import State, Taken, kind_of, recordings, symbol_of, timings_in
+from firstfault.judge import judge
 from firstfault.model.cause import Cause, Certainty, Outcome
 from firstfault.model.coverage import Unseen
-from firstfault.model.event import Event
+from firstfault.model.event import Event, Findings
 from firstfault.model.fault import Note
 from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
@@ -19,6 +20,7 @@ from firstfault.runfolder.settings import Settings
 from firstfault.workflows.diagnosis.locate.check_launches import LONGEST_CHECK, LaunchChecks, some_kernels
 from firstfault.workflows.diagnosis.locate.first_fault import blame, blame_upstream
 from firstfault.workflows.diagnosis.locate.session import Session, Watched
+from firstfault.workflows.diagnosis.locate.trace_launches import capture_wrong_launch, find_wrong_launch, replay_alone
 from firstfault.workflows.replay.pack import raise_the_limit, short_name
 from firstfault.workflows.replay.trials import Replay, disagreement
 
@@ -53,6 +55,7 @@ class _Survey:
             or self._blame_checked(
                 self.checks.check_samples(list(shapes.values()), program_failed=bool(self.verdict.exit_status))
             )
+            or self._trace()
             or self._run_twice()
             or self._blame_checked(self.checks.check_others())
         )
@@ -151,6 +154,18 @@ class _Survey:
         reason.evidence = [note for note in reason.evidence if note.label != Label.UNPROVEN]
         reason.evidence += [Note(wrong.fault.summary, "effect"), *wrong.evidence]
         return reason
+
+    def _trace(self) -> Verdict | None:
+        if not (found := find_wrong_launch(self.session)):
+            return None
+        wrong, pair = found
+        if work := capture_wrong_launch(self.session, pair.other):
+            is_wrong_alone = replay_alone(self.session, work, wrong, pair)
+            event = self._with_its_reason(work, wrong)
+            return blame(self.session, self.verdict, work, event, confirmed=is_wrong_alone or event is not wrong)
+        verdict = judge(Findings(events=[wrong]), self.verdict.exit_status)
+        verdict.exit_status = self.verdict.exit_status
+        return verdict
 
     def _run_twice(self) -> Verdict | None:
         if not self.session.start("running every launch twice, on the same inputs"):

@@ -1,1 +1,1 @@
-"""`--against cpu`: each operator is computed again on the CPU, in a wider type, from the very inputs that it had."""
+"""`--against`: compute each operator again on the CPU in a wider type, or (`eager/`) each compiled region eagerly."""

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..base.operators import names
+from ..base.operators import Operator, names
 from ..base.values import floats, peak
 from ..dispatch.capsule import KeptCall
 from . import reference
@@ -21,7 +21,7 @@ from . import reference
 # By the largest epsilon: the relative and the absolute allowance, in epsilons. Wide types accumulate in their own
 # precision; narrow ones accumulate in float32 and round once.
 _EPSILONS = ((2.0**-52, 4096, 4096), (2.0**-23, 256, 256), (2.0**-10, 4, 8), (2.0**-7, 2, 4), (math.inf, 1, 1))
-_TF32 = 2.0**-10
+TF32 = 2.0**-10
 _PRODUCTS = ("mm", "mv", "matmul", "linear", "einsum", "dot", "attention", "transformer", "cdist", "_dist", "linalg")
 # cuDNN has TF32 on by default, and Winograd's and Fourier's methods besides. Fused layers approximate GELU.
 _APPROXIMATE = ("conv", "rnn", "lstm", "gru", "_transformer_encoder_layer", "_addmm_activation")
@@ -84,9 +84,7 @@ class Trial:
         operator, epsilon = self.kept.operator, max(kind.eps for kind in self._types())
         if self.device == "cpu" or epsilon < torch.finfo(torch.float32).eps:
             return float(epsilon)
-        product = any(word in operator.base for word in _PRODUCTS) or not operator.builtin
-        tf32 = any(word in operator.base for word in _APPROXIMATE) or (product and _allows_tf32())
-        return float(max(epsilon, _TF32) if tf32 else epsilon)
+        return float(max(epsilon, TF32) if may_use_tf32(operator) else epsilon)
 
     def _limits(self) -> tuple[float, float]:
         operator, epsilon = self.kept.operator, self._epsilon()
@@ -97,7 +95,7 @@ class Trial:
         if operator.elementwise or operator.moves:
             return relative * epsilon, floor
         base = operator.base
-        if epsilon >= _TF32 and (base in _ATOMIC or ("backward" in base and any(w in base for w in _ATOMIC_BACKWARD))):
+        if epsilon >= TF32 and (base in _ATOMIC or ("backward" in base and any(w in base for w in _ATOMIC_BACKWARD))):
             relative, absolute = relative * _ATOMIC_SLACK, absolute * _ATOMIC_SLACK
         return relative * epsilon, max(floor, absolute * epsilon * _typical(self.exact))
 
@@ -193,6 +191,12 @@ class _AllAtRandom:
 
     def __call__(self, values: Tensor) -> Tensor:
         return torch.randint(2, values.shape, generator=self._generator, dtype=torch.int8) * 2 - 1
+
+
+def may_use_tf32(operator: Operator) -> bool:
+    """Whether, on a GPU, its float32 form may be no more exact than TF32."""
+    product = any(word in operator.base for word in _PRODUCTS) or not operator.builtin
+    return any(word in operator.base for word in _APPROXIMATE) or (product and _allows_tf32())
 
 
 def _allows_tf32() -> bool:

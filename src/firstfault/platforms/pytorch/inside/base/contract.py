@@ -2,10 +2,11 @@
 
 FOLDER = "numerics"
 CAPSULES = "capsules"
+REPLICAS = "replicas"
 TRACES = "traces"
 
 RUN_VARIABLE = "FIRSTFAULT_RUN"
-CHECKS_VARIABLE = "FIRSTFAULT_TORCH_CHECKS"  # "numerics", "against", or both with a comma
+CHECKS_VARIABLE = "FIRSTFAULT_TORCH_CHECKS"  # with commas: "numerics", and "against" (the CPU) or "eager"
 STEPS_VARIABLE = "FIRSTFAULT_TORCH_STEPS"  # "FIRST:LAST": trace from the one step, and end the program after the other
 FINGERPRINT_VARIABLE = "FIRSTFAULT_FINGERPRINT_LIBRARY"  # the path of the host's fingerprint function
 TRACE_FROM_VARIABLE = "FIRSTFAULT_TRACE_FROM"  # the first step that --trace keeps; unset without --trace

@@ -151,6 +151,46 @@ class Disagreement:
 
 
 @dataclass
+class Miscompile:
+    """A compiled region whose result is not eager's."""
+
+    site: Site  # of the last operator that it takes to go wrong; unless `located`, of the region's first
+    time: float
+    device: str
+    device_name: str | None
+    backend: str
+    operators: int  # in the whole region
+    result: str  # in words: "the gradient of 0.bias"
+    distance: float | None  # from eager's result, as a share of its size. None where shape, type or NaN differ
+    allowed: float  # the share that rounding explains
+    cuda_graphs: bool = False
+    narrowed: list[Site] = field(default_factory=list)  # the fewest consecutive operators that were seen to go wrong
+    located: bool = False  # without the last of those, it is right
+    narrowed_to: int | None = None  # how many they are, since only the last are listed
+    repeats: bool | None = None  # it was wrong again when compiled again, alone
+    needs_casts: bool = False  # the rounding of its casts explains the difference, which leaves no digit right
+    right_with: list[str] = field(default_factory=list)  # of `CURES`
+    wrong_with: list[str] = field(default_factory=list)
+    values: list[Values] = field(default_factory=list)  # of the narrowed part, as the capsule is
+    atol: float = 0.0  # for one value
+    capsule: Capsule | None = None
+
+
+WITHOUT_INDUCTOR, EXACT_CASTS = CURES = ("aot_eager", "emulate_precision_casts")
+
+
+@dataclass
+class RegionChecks:
+    """What `--against eager` did."""
+
+    regions: int = 0  # that were compared
+    forward: int = 0  # calls
+    backward: int = 0
+    not_compared: dict[str, list[str]] = field(default_factory=dict)  # the regions' first lines, by reason
+    wrong: list[Miscompile] = field(default_factory=list)
+
+
+@dataclass
 class Scaling:
     """What GradScaler did. Of several that are in use, the one that is skipping."""
 
@@ -183,6 +223,7 @@ class Record:
     compared: dict[str, int] = field(default_factory=dict)  # calls recomputed on the CPU, by type of device
     not_compared: dict[str, list[str]] = field(default_factory=dict)  # operators, by reason
     disagreements: list[Disagreement] = field(default_factory=list)
+    compiled: RegionChecks = field(default_factory=RegionChecks)
     unwatched: list[str] = field(default_factory=list)  # by design
     failures: dict[str, str] = field(default_factory=dict)  # of our own code: what went unwatched, and the error
     bad_index: BadIndex | None = None

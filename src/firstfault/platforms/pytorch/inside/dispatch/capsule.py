@@ -107,17 +107,21 @@ class CapsuleStore:
 
     def save(self, kept: KeptCall, facts: Mapping[str, Any], results: Mapping[str, Tensor] = {}) -> str | None:
         """Returns the folder's name, or None if it could not be written."""
-        name = f"{kept.operator.name}-{self._journal.record.pid}-{next(self._numbers)}"
+        return self.add(kept.operator.name, lambda folder: kept.write(folder, facts), results)
+
+    def add(self, subject: str, write: Callable[[Path], None], results: Mapping[str, Tensor]) -> str | None:
+        """As `save`, for whatever `write` puts in the folder."""
+        name = f"{subject}-{self._journal.record.pid}-{next(self._numbers)}"
         folder = self._journal.run_folder / CAPSULES / name
         try:
             folder.parent.mkdir(mode=0o700, exist_ok=True)
             folder.mkdir(mode=0o700)
-            kept.write(folder, facts)
+            write(folder)
             for label, result in results.items():
                 torch.serialization.save(result, folder / f"{label}.pt")
         except Exception as error:  # a full disk, or an argument that cannot be pickled
             shutil.rmtree(folder, ignore_errors=True)
-            self._journal.unwatched(f"the inputs of {kept.operator.name} could not be saved ({type(error).__name__})")
+            self._journal.unwatched(f"the inputs of {subject} could not be saved ({type(error).__name__})")
             return None
         return name
 

@@ -81,6 +81,11 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     return _Layout(packed, count, span * width, (_TYPES[dtype], width) if steps == [width] else None)
 
 
+def can_submit_at_once(tensor: Tensor) -> bool:
+    """Return whether its device has the kernel. A tensor on any other is copied to the host, which waits."""
+    return bool(tensor.is_cpu or (tensor.is_cuda and _IS_NVIDIA))
+
+
 class Fingerprints:
     """A queue of summaries. One thread at a time may use it, and a forked child needs its own."""
 
