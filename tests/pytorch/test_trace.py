@@ -142,6 +142,7 @@ def test_what_differs_around_the_runs_is_listed_without_secrets(server):
 def test_a_run_that_was_killed_is_compared_as_far_as_it_went(server):
     whole, cut = traced(server, "rate", False), traced(server, "rate", False)
     (folder,) = (cut / "traces").glob("*-*")
+    (cut / "run.json").write_text(json.dumps({**json.loads((cut / "run.json").read_text()), "checksums": {}}))
     about = json.loads((folder / "about.json").read_text())
     (folder / "about.json").write_text(json.dumps({**about, "complete": False}))
     summaries = (folder / "summaries.bin").read_bytes()

@@ -375,6 +375,7 @@ def assorted(_):
     results += torch.autograd.grad(
         torch.autograd.grad(x.requires_grad_().pow(3).sum(), x, create_graph=True)[0].sum(), x
     )
+    results += [nn.LazyLinear(2, device=DEVICE)(x)]
     results.append(torch.fx.symbolic_trace(nn.Sequential(nn.Tanh()))(x))
     one, other = torch.ones(2) + 1, torch.zeros(2) + 1
     torch.utils.swap_tensors(one, other)

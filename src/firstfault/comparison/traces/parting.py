@@ -112,6 +112,12 @@ class Parting:
         return "backward" if self.site.phase == "backward" else None
 
     @property
+    def operation(self) -> str:
+        """Name the maker: `index_add_ in layers.0`, `the backward of gather`."""
+        site = self.b.site(self.maker)
+        return f"{'the backward of ' if self.phase else ''}{site.operator}{within(site)}"
+
+    @property
     def when(self) -> str:
         """` at step 3`, or nothing for a program that has no steps."""
         return f" at step {self.step:,}" if self.b.trace.about.steps or self.step else ""

@@ -97,7 +97,7 @@ class Processes:
         verdict.summary = f"the runs agree {'within rounding' if first else 'bit for bit'}, in {values}"
         if first:
             text = f"in {first.subject}{first.when}{',' if first.by else ''}{first.by}"
-            text += ": that operator is not deterministic" if reasons.is_unrepeatable(first) else ""
+            text += f": {first.operation} is not deterministic" if reasons.is_unrepeatable(first) else ""
             verdict.evidence.append(Note(text, "first differ"))
         for row in found.harmless[:_MOST_WARNINGS]:
             verdict.warnings.append(self._warning(row, f"differs{self._at(row).by}, but that fades before any result"))

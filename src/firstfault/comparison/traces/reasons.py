@@ -120,7 +120,7 @@ def is_unrepeatable(parting: Parting) -> bool:
 def same_operator(parting: Parting) -> Why:
     graph, maker, phase = parting.b, parting.maker, parting.phase
     site = graph.site(maker)
-    what = f"{'the backward of ' if phase else ''}{site.operator}{within(site)}"
+    what = parting.operation
     why = Why(Reason.RESULT, "", maker, [parting.values()], phase=phase)
     if site.kind is RowKind.UNSEEN:
         handed = parting.stretches[1].rows_of(RowKind.JOIN)

@@ -9,8 +9,9 @@ from firstfault.model.errors import InputError
 from firstfault.model.fault import Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.runfolder.checksums import damaged_files
 from firstfault.runfolder.folder import SavedRun
-from firstfault.runfolder.op_trace import Trace, read_trace, trace_folders, unseeded_lines
+from firstfault.runfolder.op_trace import FOLDER, Trace, read_trace, trace_folders, unseeded_lines
 
 _PHASES = ("input", "forward", "backward", "optimizer")
 _MOST_DIFFERENCES = 12
@@ -57,6 +58,10 @@ def compare_traces(
 
 def _traces(runs: Sequence[SavedRun]) -> list[Trace]:
     traces = [trace for run in runs for trace in map(read_trace, trace_folders(run.path)) if len(trace.rows)]
+    for run in runs:
+        own = {name: checksum for name, checksum in run.checksums.items() if name.startswith(f"{FOLDER}/")}
+        if damage := next(damaged_files(run.path, own), None):
+            raise InputError(f"the trace in {run.path} is damaged: {damage}", fix="copy or record the run again")
     if not traces:
         run = runs[0]
         if run.settings.trace:

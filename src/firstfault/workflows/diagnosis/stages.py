@@ -19,6 +19,7 @@ from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.on_trial_end import OnTrialEnd
 from firstfault.experiments.record import Record
 from firstfault.experiments.running.places import ThisMachine, TrialHost
+from firstfault.experiments.running.reference import UNSTEADY
 from firstfault.experiments.running.runner import Runner
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.experiments.scheduler import DEFAULT_BUDGET_SECONDS, Scheduler, Stop
@@ -96,7 +97,10 @@ class Diagnosis:
             self._search_then_look(scheduler)
         elif self._traces_explain(Plan(), known_to_differ=False):
             scheduler.patience = _PATIENCE_ONCE_LOCATED
-            self._strategy.run(self._effort.trials)
+            self._strategy.run(1 if self._effort.trials is None else self._effort.trials)
+            # Against a reference that differs from its own rerun, there is no rate to measure.
+            if self._effort.trials is None and all(trial.inconclusive != UNSTEADY for trial in scheduler.trials):
+                self._strategy.run(None)
         else:
             self._look_then_count(scheduler)
 

@@ -20,20 +20,20 @@ from torch import Tensor
 from ..base.contract import FINGERPRINT_VARIABLE
 from ..base.forks import never_free
 from ..base.safe_hooks import unobserved
-from .cuda_kernel import BATCH, IN_A_BATCH, Kernel
+from .cuda_kernel import BATCH, IN_A_BATCH, Kernel, KernelError
 
 SUMMARY = struct.Struct("Q16f3fIQ")
 _SLOTS = 1 << 14
 _WORDS = SUMMARY.size // 8
 _MOST_AXES = 8
 _LAYOUT = struct.Struct(f"Q4I{2 * _MOST_AXES}Q")
-_SECONDS_TO_WAIT_FOR_A_SLOT = 600.0
+_SECONDS_TO_WAIT_FOR_A_SLOT = 120.0
 # In the order of the kernel's codes.
 _TYPE_NAMES = "float32 bfloat16 float16 float64 uint8,bool int8 int16,uint16 int32,uint32 int64,uint64"
 _TYPES = {
     getattr(torch, name, None): code for code, names in enumerate(_TYPE_NAMES.split()) for name in names.split(",")
 }
-_IS_NVIDIA = torch.version.cuda is not None
+_is_capturing = getattr(torch._C, "_cuda_isCurrentStreamCapturing", bool)
 
 
 class Summary(NamedTuple):
@@ -99,6 +99,8 @@ class Fingerprints:
         self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._ring))
         self._counts = memoryview(self._ring).cast("Q")[_WORDS - 1 :: _WORDS]
         self._kernels: dict[int, Kernel] = {}
+        self._has_kernel = torch.version.cuda is not None  # and not ROCm, whose devices are called "cuda" too
+        self._patience = _SECONDS_TO_WAIT_FOR_A_SLOT
         self._gathering, self._batch_device = False, -1
         self._batch: list[tuple[Tensor, bytes]] = []
         self._on_host = ctypes.CDLL(os.environ[FINGERPRINT_VARIABLE]).firstfault_fingerprint
@@ -107,10 +109,14 @@ class Fingerprints:
     def submit(self, tensor: Tensor) -> int | None:
         """Queue a strided tensor's summary, on the current stream, and return its number, counted from 0.
 
-        Returns None if the tensor is empty or its memory was freed. Never call this during a CUDA graph's capture.
+        Returns None if the tensor is empty, its memory was freed, or the stream is being captured in a CUDA graph.
         """
         known = _layout(tensor.shape, tensor.stride(), tensor.dtype)
-        on_gpu = tensor.is_cuda and _IS_NVIDIA
+        on_gpu = tensor.is_cuda and self._has_kernel
+        if on_gpu and _is_capturing():
+            return None
+        if on_gpu and tensor.get_device() not in self._kernels:
+            on_gpu = self._load(tensor.get_device())
         if known is None or not (on_gpu or tensor.is_cpu):
             return self._own_work_convert(tensor)
         layout, count, span, in_a_batch = known
@@ -127,7 +133,7 @@ class Fingerprints:
                 self._launch_batch()
         else:
             device = tensor.get_device()
-            (self._kernels.get(device) or self._load(device)).launch(data, layout, count, slot)
+            self._kernels[device].launch(data, layout, count, slot)
             if device != self._batch_device:
                 self._launch_batch()
                 self._batch_device = device
@@ -177,8 +183,9 @@ class Fingerprints:
 
     def _next_slot(self) -> int:
         if self.submitted - self._collected == _SLOTS:
-            self._wait_until(self._collected + 1, _SECONDS_TO_WAIT_FOR_A_SLOT)
+            self._wait_until(self._collected + 1, self._patience)
             if self.pending == _SLOTS:
+                self._patience = 0
                 raise TimeoutError("the device has stopped finishing work")
         return self.submitted % _SLOTS
 
@@ -204,9 +211,13 @@ class Fingerprints:
             self._ring[start:end] = bytes(end - start)
             self._collected += done
 
-    def _load(self, device: int) -> Kernel:
-        self._kernels[device] = Kernel(device, self._address, len(self._ring), _SLOTS, pin=not self._kernels)
-        return self._kernels[device]
+    def _load(self, device: int) -> bool:
+        """Return whether it could. If not, as when NVRTC is missing or too old for the GPU, the host does the work."""
+        try:
+            self._kernels[device] = Kernel(device, self._address, len(self._ring), _SLOTS, pin=not self._kernels)
+        except (KernelError, OSError):
+            self._has_kernel = False
+        return self._has_kernel
 
     def _own_work_convert(self, tensor: Tensor) -> int | None:
         """Submit a copy that the kernel can read."""
@@ -218,7 +229,7 @@ class Fingerprints:
             if tensor.dtype not in _TYPES:
                 packed = not tensor.is_floating_point() or "x2" in str(tensor.dtype)
                 return self.submit(tensor.view(torch.uint8) if packed else tensor.float())
-            if tensor.is_cpu or (tensor.is_cuda and _IS_NVIDIA):
+            if tensor.is_cpu or (tensor.is_cuda and self._has_kernel):
                 return self.submit(tensor.reshape(-1))
             self.waited_for.add(tensor.device.type)
             return self.submit(tensor.cpu())

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ..base.frames import Spot, as_line, innermost
 from ..base.values import has_memory, stored
@@ -55,8 +56,8 @@ class Rows:
             local = tensor if type(tensor) in _PLAIN and tensor.layout is _STRIDED else stored(tensor)
             summary = None if local is None or local.is_meta else writer.fingerprints.submit(local)
         except RuntimeError:
-            # Nested tensors have no shape, and those under vmap() no memory. Asking first would slow all the others.
-            if tensor.is_nested or _is_wrapped(tensor):
+            # Nested and lazy tensors have no shape, and those under vmap() no memory. Asking first would be slower.
+            if tensor.is_nested or is_lazy(tensor) or _is_wrapped(tensor):
                 return None
             raise
         if local is None or summary is None:

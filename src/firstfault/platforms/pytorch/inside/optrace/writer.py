@@ -92,7 +92,9 @@ class Writer:
             raise
 
     def close(self, seconds: float) -> None:
-        self.write(seconds)
+        self.write()  # first, since waiting fails after a device fault
+        if self.fingerprints.pending:
+            self.write(seconds)
         self.about["complete"] = not (self.fingerprints.pending or self.about.get("write_error"))
         self._write_about()
 
