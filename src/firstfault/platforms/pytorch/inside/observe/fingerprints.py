@@ -33,6 +33,7 @@ _TYPE_NAMES = "float32 bfloat16 float16 float64 uint8,bool int8 int16,uint16 int
 _TYPES = {
     getattr(torch, name, None): code for code, names in enumerate(_TYPE_NAMES.split()) for name in names.split(",")
 }
+_IS_NVIDIA = torch.version.cuda is not None  # ROCm's devices are called "cuda" too
 _is_capturing = getattr(torch._C, "_cuda_isCurrentStreamCapturing", bool)
 
 
@@ -99,7 +100,7 @@ class Fingerprints:
         self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._ring))
         self._counts = memoryview(self._ring).cast("Q")[_WORDS - 1 :: _WORDS]
         self._kernels: dict[int, Kernel] = {}
-        self._has_kernel = torch.version.cuda is not None  # and not ROCm, whose devices are called "cuda" too
+        self._has_kernel = _IS_NVIDIA
         self._patience = _SECONDS_TO_WAIT_FOR_A_SLOT
         self._gathering, self._batch_device = False, -1
         self._batch: list[tuple[Tensor, bytes]] = []
