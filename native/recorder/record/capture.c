@@ -43,8 +43,8 @@ static void read_request(void) {
     const char *plan = getenv("FIRSTFAULT_CAPTURE_PLAN");
     unsigned mode = capture_kernel() ? CAPTURE_FAULTING : CAPTURE_OFF;
     if (plan)
-        sscanf(plan, "%u %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %" SCNu64, &mode, &request.after, &request.samples,
-               &request.limit, request.block, request.block + 1, request.block + 2, &request.until);
+        sscanf(plan, "%u %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %" SCNu64, &mode, &request.after,
+               &request.samples, &request.limit, request.block, request.block + 1, request.block + 2, &request.until);
     capture_mode = mode, keeps_first = !plan;
 }
 

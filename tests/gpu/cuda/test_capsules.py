@@ -107,3 +107,19 @@ def test_a_healthy_network_raises_no_alarm(diagnose):
     verdict = diagnose("capsules.py", "network")
     assert verdict["fault"] is None
     assert notes(verdict, "sampled")
+
+
+@pytest.mark.parametrize(
+    ("words", "kernel"),
+    [
+        ("overrun", "clear"),
+        ("overrun healthy", "pick"),
+        ("race", "mirror"),
+        ("race healthy", "pick"),
+        ("rare", "shift"),
+        ("rare healthy", None),
+    ],
+)
+def test_the_first_fault_is_blamed(diagnose, words, kernel):
+    fault = diagnose("first_faults.cu", *words.split())["fault"]
+    assert (fault and fault["kernel"].partition("(")[0]) == kernel

@@ -55,5 +55,5 @@ def _results(
         # Oclgrind falls silent after so many reports, so nothing that follows is cleared.
         silent = next((at for at, text in enumerate(printed) if oclgrind.FELL_SILENT in text), len(printed))
         results |= {waiting[at].path: out / str(at) / "1" for at in range(silent) if not has_reports(printed[at])}
-        waiting = waiting[silent + 1 :]
+        waiting = waiting[silent + 1 :] if printed else []
     return results

@@ -66,7 +66,7 @@ class LaunchChecks:
             seconds = min(seconds, _QUICK_SECONDS)
         deadline, last = time.monotonic() + seconds, session.last_launch
         session.plan.say(f"checking the other {counted(others, 'launch', 'launches')}, the last first")
-        sampled = set(session.works)
+        sampled = {key for key, work in session.works.items() if work in self.works}
         self._passed = {_fingerprint(work.capsule) for work in passed}
         window = max(min(_WINDOW_LAUNCHES, int(min(_WINDOW_BYTES, session.plan.capsule_limit / 4) / usual_size)), 1)
         while last > 0 and time.monotonic() + session.rerun_seconds < deadline:

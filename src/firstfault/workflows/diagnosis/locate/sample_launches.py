@@ -49,12 +49,12 @@ class _Survey:
 
     def carry_out(self) -> Verdict:
         samples = self._sample()
-        shapes = {(w.capsule.kernel, w.capsule.grid, w.capsule.block): w for w in reversed(samples)}
+        shapes = samples  # kernels of different programs may share a name, and the recorder tells them apart
+        if len(self.session.plan.devices) > 1:
+            shapes = list({(w.capsule.kernel, w.capsule.grid, w.capsule.block): w for w in reversed(samples)}.values())
         found = (
             self._across_devices(samples)
-            or self._blame_checked(
-                self.checks.check_samples(list(shapes.values()), program_failed=bool(self.verdict.exit_status))
-            )
+            or self._blame_checked(self.checks.check_samples(shapes, program_failed=bool(self.verdict.exit_status)))
             or self._trace()
             or self._run_twice()
             or self._blame_checked(self.checks.check_others())
