@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from firstfault.recorded.launches.digests import digest_of
+from firstfault.recorded.launches.overlaps import unfinished_input
 from firstfault.recorded.launches.pairs import Tolerance
 from firstfault.recorded.launches.search import between, within
 from firstfault.runfolder.launch_trace import LaunchTrace, TracedBuffer, TracedLaunch
@@ -86,3 +87,11 @@ def test_between_two_runs_the_wrong_launch_comes_first(kernel, seeds, data):
 def test_within_one_run_the_odd_launch_is_blamed_wherever_it_comes(wrong, random):
     seeds = random.sample([*range(5)] * 20, 100)
     assert [pair.other.number for pair in within(simulate(overwrites, seeds, wrong), Tolerance()).wrong] == [wrong]
+
+
+@pytest.mark.parametrize("waited", [False, True])
+def test_an_input_is_unfinished_only_if_it_lacks_what_its_writer_left(waited):
+    trace = simulate(overwrites, [0, 1])
+    writer, reader = trace.launches
+    reader.memory[0].rival, reader.memory[0].before = 1, writer.memory[1].after if waited else writer.memory[1].before
+    assert unfinished_input(trace, reader) == (None if waited else (reader.memory[0], writer))

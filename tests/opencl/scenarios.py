@@ -296,5 +296,17 @@ def with_header():
     launch("mixed", hidden, pair, cl.LocalMemory(4), None, global_offset=(1,)).wait()
 
 
+def overtakes():
+    middle, out, gate, other = upload([1]), upload([0]), cl.UserEvent(context), cl.CommandQueue(context)
+    written = launch("put", middle, 0, wait_for=[gate])
+    read = launch("add", middle, out, on=other, wait_for=[] if faulty else [written])
+    if faulty:
+        read.wait()
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    queue.finish()
+    other.finish()
+    sys.exit(int(download(out)[0] != 7))
+
+
 for name in sys.argv[1].split(","):
     globals()[name]()

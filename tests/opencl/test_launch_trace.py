@@ -46,3 +46,10 @@ def test_two_runs_tell_another_output_from_another_input(traced):
         assert (verdict.divergence.reason, verdict.fault.launch.number) == (reason, WRONG_LAUNCH)
     same = firstfault.compare(good, traced("distinct", "none"))
     assert (same.outcome, same.divergence.identical) == (Outcome.CLEAN, 400)
+
+
+@pytest.mark.parametrize("twin", [(), ("innocent",)])
+def test_a_launch_that_overtakes_the_writer_of_its_input_is_a_race(watched, twin):
+    verdict, _ = watched("overtakes", *twin, trace=True)
+    found = verdict.fault and (verdict.fault.cause, verdict.fault.kernel)
+    assert (found, verdict.warnings) == (None if twin else (Cause.DATA_RACE, "add"), [])

@@ -23,6 +23,7 @@ ROW(traced_launch,
 
 ROW(buffer_summary,
     DIGEST_FIELDS /* first, so that a digest can be copied over them */
+    uint64_t identity;
     uint64_t size;
     uint64_t rival;
     int32_t argument;
@@ -132,7 +133,8 @@ static void add_rows(const struct trace_job *job, const struct digest *digests) 
         struct buffer_summary *row = table_add(&buffers);
         if (!row) return;
         const struct traced_buffer *buffer = &job->buffers[i];
-        *row = (struct buffer_summary){.size = buffer->size,
+        *row = (struct buffer_summary){.identity = buffer->identity,
+                                       buffer->size,
                                        buffer->rival,
                                        buffer->argument,
                                        buffer->name,

@@ -32,6 +32,7 @@ class Digest(Struct, kw_only=True):
 
 
 class TracedBuffer(Digest, kw_only=True):
+    identity: int = 0  # its address or handle
     size: int
     argument: int  # -1 for a module's variable
     name: str | None

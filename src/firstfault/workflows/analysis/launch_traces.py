@@ -3,15 +3,18 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from firstfault.capsules.taken import kind_of
 from firstfault.judge import judge
 from firstfault.model.cause import Action, Cause, Certainty, Outcome
 from firstfault.model.divergence import Divergence, Reason
 from firstfault.model.errors import InputError
-from firstfault.model.event import Event, Findings
+from firstfault.model.event import Event, Findings, Role
 from firstfault.model.fault import Fault, Launch, Note, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted, first_few
+from firstfault.recorded.launches.overlaps import first_stale_read, rival_writer, unfinished_input
 from firstfault.recorded.launches.pairs import Pair, Tolerance, distance
 from firstfault.recorded.launches.search import Search, between, within
 from firstfault.runfolder.folder import SavedRun
@@ -27,6 +30,7 @@ def launch_findings(run: SavedRun) -> Findings:
     searches = [within(trace, Tolerance()) for trace in read_launch_traces(run.path)]
     findings = _coverage(searches, [search.trace for search in searches])
     findings.events += [wrong_launch(search, run) for search in searches if search.wrong]
+    findings.events = findings.events or stale_reads([search.trace for search in searches])
     findings.warnings += map(Note, _varying(searches))
     return findings
 
@@ -52,9 +56,13 @@ def compare_launches(first: Sequence[SavedRun] | None, second: Sequence[SavedRun
         findings.gaps += _varying(alone) or ([] if divergence.compared else ["no two launches had equal inputs"])
         again = shlex.join(["firstfault", "run", "--trace", "--", *second[0].command])
         findings.next_steps += [Step("Trace a second run, and compare the two:", again)] if findings.gaps else []
-    if not findings.events and any(run.exit_status != 0 for run in (*(first or ()), *second)):
-        findings.gaps.append("the traced launches agree, but the program failed: suspect its host code or its data")
-    verdict = judge(findings, 0)
+    findings.events = findings.events or stale_reads(ours)
+    has_failed = any(run.exit_status != 0 for run in (*(first or ()), *second))
+    if has_failed and not findings.events:
+        findings.gaps.append(
+            "the traced launches agree, but the program failed: the same way each time, or on the host"
+        )
+    verdict = judge(findings, int(has_failed and bool(findings.events)))
     if verdict.outcome is Outcome.CLEAN:
         verdict.summary = f"equal inputs gave equal outputs, in {counted(divergence.compared, 'launch', 'launches')}"
         verdict.summary += "" if divergence.identical == divergence.compared else ", up to rounding and order"
@@ -94,18 +102,39 @@ def wrong_launch(search: Search, run: SavedRun, first_run: str = "A") -> Event:
         steps.append(Step("If nothing orders the two, make the one wait for the other with an event."))
     diagnose = shlex.join(["firstfault", "diagnose", "--", *run.command])
     steps.append(Step("Capture that launch, and see whether it is right alone:", diagnose, Action.DIAGNOSE))
-    return Event(fault=fault, time=launch.time / 1e9, evidence=evidence, next_steps=steps)
+    event = Event(fault=fault, time=launch.time / 1e9, evidence=evidence, next_steps=steps)
+    return _race(search.trace, launch, fault.summary) or event
 
 
 def _rivalry(trace: LaunchTrace, launch: TracedLaunch) -> Note | None:
     """Name work on another stream that had one of the launch's buffers, if either of the two changed it."""
     for buffer in (buffer for buffer in launch.memory if buffer.is_contested):
-        theirs = (b for other in trace.launches if other.number == buffer.rival for b in other.memory)
-        if buffer.changed_words or not buffer.rival or any(b.changed_words and b.size == buffer.size for b in theirs):
+        if buffer.changed_words or not buffer.rival or rival_writer(trace, buffer):
             rival = f"launch {buffer.rival:,}" if buffer.rival else "a copy"
             text = f"{rival}, on another stream or queue, had {_buffer_name(buffer)} too, and may have overlapped"
             return Note(f"{text} launch {launch.number:,}", "suspect", Certainty.INFERRED)
     return None
+
+
+def stale_reads(traces: Sequence[LaunchTrace]) -> list[Event]:
+    """With no wrong output to show for it, such a race is a fault only if the program failed."""
+    races = (_race(trace, launch, None) for trace in traces if (launch := first_stale_read(trace)))
+    return [replace(race, role=Role.ERROR) for race in races if race]
+
+
+def _race(trace: LaunchTrace, launch: TracedLaunch, effect: str | None) -> Event | None:
+    """Report a launch that began before the launch that writes its input had finished."""
+    if not (found := unfinished_input(trace, launch)):
+        return None
+    buffer, writer = found
+    name, other, read = _name(trace, launch), _name(trace, writer), _buffer_name(buffer)
+    fault = _fault(trace, launch, f"{name} reads {read} while {other}, on another stream or queue, is still writing it")
+    fault.cause, fault.certainty = Cause.DATA_RACE, Certainty.INFERRED
+    where = f", from {writer.site}" if writer.site else ""
+    evidence = [Note(f"by launch {writer.number:,}{where}, whose output was not there when this one began", "written")]
+    evidence += [Note(effect, "effect")] if effect else []
+    advice = Step(f"Make {name} wait for {other}: give it that launch's event, or use one stream or queue for both.")
+    return Event(fault=fault, time=launch.time / 1e9, evidence=evidence, next_steps=[advice])
 
 
 def _other_input(search: Search) -> Event | None:
@@ -140,7 +169,8 @@ def _other_input(search: Search) -> Event | None:
         fault.certainty = Certainty.INFERRED
         text = f"launch {rounded.number:,} differs by rounding or order, which the host may have passed on"
         evidence.append(Note(text, "earlier"))
-    return Event(fault=fault, evidence=evidence, next_steps=[Step(advice)])
+    event = Event(fault=fault, evidence=evidence, next_steps=[Step(advice)])
+    return _race(search.trace, launch, fault.summary) or event
 
 
 def _gaps_between(searches: list[Search], unequal_processes: bool) -> Iterator[str]:

@@ -159,7 +159,7 @@ class _Survey:
         if not (found := find_wrong_launch(self.session)):
             return None
         wrong, pair = found
-        if work := capture_wrong_launch(self.session, pair.other):
+        if pair and (work := capture_wrong_launch(self.session, pair.other)):
             is_wrong_alone = replay_alone(self.session, work, wrong, pair)
             event = self._with_its_reason(work, wrong)
             return blame(self.session, self.verdict, work, event, confirmed=is_wrong_alone or event is not wrong)

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from firstfault.capsules.format import Capsule
 from firstfault.capsules.request import Mode, Request
-from firstfault.model.cause import Action, Certainty
-from firstfault.model.event import Event
+from firstfault.model.cause import Action, Cause, Certainty
+from firstfault.model.event import Event, Role
 from firstfault.model.fault import Note, Step
 from firstfault.model.label import Label
 from firstfault.model.wording import counted
@@ -17,7 +18,7 @@ from firstfault.recorded.launches.pairs import Pair, Tolerance
 from firstfault.recorded.launches.search import Search, between, within
 from firstfault.runfolder.launch_trace import LaunchTrace, TracedLaunch, read_launch_traces
 from firstfault.runfolder.settings import Settings
-from firstfault.workflows.analysis.launch_traces import wrong_launch
+from firstfault.workflows.analysis.launch_traces import stale_reads, wrong_launch
 from firstfault.workflows.diagnosis.locate.session import Session
 from firstfault.workflows.replay.trials import Replay
 
@@ -26,8 +27,11 @@ _REPEATS = 100
 _MOST_BYTES_REPLAYED = 4 << 30
 
 
-def find_wrong_launch(session: Session) -> tuple[Event, Pair] | None:
-    """Trace a few runs, which unlike the other steps lets launches overlap. Compare within each, and with the first."""
+def find_wrong_launch(session: Session) -> tuple[Event, Pair | None] | None:
+    """Trace a few runs, which unlike the other steps lets launches overlap. Compare within each, and with the first.
+
+    A race between two launches comes with no pair, since it shows in no launch alone.
+    """
     first: list[LaunchTrace] = []
     compared, reserve = 0, session.left(0.6)
     for number in range(_RUNS_IF_IT_FAILS if session.is_thorough else _RUNS):
@@ -40,7 +44,9 @@ def find_wrong_launch(session: Session) -> tuple[Event, Pair] | None:
         if search := next(filter(_has_rare_fault, searches), None):
             event = wrong_launch(search, run, first_run="an earlier run")
             event.next_steps = [step for step in event.next_steps if step.action is not Action.DIAGNOSE]
-            return event, search.wrong[0]
+            return event, None if event.fault.cause is Cause.DATA_RACE else search.wrong[0]
+        if run.exit_status and not run.timed_out_after and (races := stale_reads(traces)):
+            return replace(races[0], role=Role.FAULT), None
         session.discard(run)
         if not traces or run.timed_out_after or any(search.varying or search.wrong for search in searches):
             return None
