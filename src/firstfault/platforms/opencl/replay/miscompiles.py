@@ -112,7 +112,8 @@ def _miscompile(experiments: Experiments, expected: Path, run: Replayed, wrong: 
     ]
     event.comparison = wrong.difference.comparison if wrong.difference else None
     lines = [f"{name}: {'agrees with Oclgrind' if agrees else 'wrong too'}" for name, agrees in rows.items()]
-    event.evidence += [Note(f"the driver is {capsule.driver}", "also tried", lines=lines)]
+    driver = f"; the driver is {capsule.driver}" if run.device == capsule.device else ""
+    event.evidence += [Note(f"other builds{driver}", "also tried", lines=lines)]
     if works := next((name for name, agrees in rows.items() if agrees), None):
         event.next_steps.append(Step(f"Until the driver is fixed, use what gives the right result: {works}."))
     advice = (
