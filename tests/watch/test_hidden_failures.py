@@ -21,6 +21,11 @@ SCRIPTS = {
     "plain.py": "{}['key']",
     "check.py": "import no_such_module",
     "good.py": "print('fine')",
+    "refuses.py": "raise SystemExit('no data')",
+    "workers.py": """import multiprocessing, sys
+if __name__ == '__main__':
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=int, args=sys.argv[2:])
+    worker.start(), worker.join()""",
     "chatty.py": USES_TORCH + "while True: print('step')",
     "server.py": USES_TORCH + "import time; open('up', 'w'); time.sleep(100)",
 }
@@ -55,7 +60,19 @@ def test_a_hidden_failure_is_a_fault(job, script, cause):
 
 
 @pytest.mark.parametrize(
-    "script", ["python quits.py | cat", "python plain.py; python good.py", "python train.py big; python train.py small"]
+    "script",
+    [
+        "python quits.py | cat",
+        "python quits.py; python good.py",
+        "python plain.py; python good.py",
+        "python train.py big; python train.py small",
+        "python refuses.py; echo done",
+        "cp /bin/false app; ./app | tee log",
+        "bash -c 'pyhton good.py; echo done'",
+        "bash -c './good.py | tee log'",
+        "python workers.py fork x",
+        "python workers.py spawn x",
+    ],
 )
 def test_a_failure_that_may_have_been_handled_is_inconclusive(job, script):
     done = job(script)
@@ -68,6 +85,9 @@ def test_a_failure_that_may_have_been_handled_is_inconclusive(job, script):
         "python -c 'import no_such_module' || echo absent",
         "python -c 'raise OSError(2)' || python good.py",
         "python check.py || python good.py",
+        "python refuses.py || python good.py",
+        "bash -c 'no-such-module load cuda; python good.py'",
+        "python workers.py fork 1",
         "python flaky.py || python flaky.py",
         "python train.py || python train.py small",
         "python good.py | grep absent; cmp good.py plain.py; ls absent; echo done",

@@ -2,6 +2,7 @@
 
 Healthy scripts have failing commands too, so probes, retried commands, small tools such as `grep`, and processes that
 the job itself ended do not count. Nor does one whose parent is no shell: a launcher or a test looks at the status.
+A `multiprocessing` worker does count, since `join` hides a status as a shell does.
 """
 
 import math
@@ -24,8 +25,11 @@ _LOST_ITS_READER = (120, _SHELL_OFFSET + 13)  # Python's status when its last fl
 _USERS_DOING = ("BrokenPipeError", "KeyboardInterrupt")
 _ANSWERS_TO_A_PROBE = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError", "AssertionError")
 _TIDYING_UP = ("mail", "mailx", "sendmail", "rsync", "scp", "sync", "find", "env", "sacct", "scontrol", "seff", "qstat")
+_NOT_STARTED = {126: "could not be run", 127: "was not found"}  # by the status that a shell gives
 _LATE_OUTPUT_SECONDS = 0.5
+_WORKER_EXIT_SECONDS = 60  # from its traceback to its parent's wait
 _PASS_IT_ON = Step("To make the script fail when its program does, begin it with:", "set -eo pipefail")
+_CHECK_WORKERS = Step("To make the program fail when a worker does, check the worker's `exitcode` after `join()`.")
 
 
 class _Failure(NamedTuple):
@@ -69,9 +73,43 @@ def add_hidden_failure(run: SavedRun, tree: Tree, findings: Findings, scan: Call
             run.hidden_status = failure.status
             return
         # What followed may have been its fallback, or the next step of a job that is now incomplete.
-        if failure.exception or (failure.is_device_work and (is_fatal or not failure.later_work)):
-            findings.gaps.insert(0, failure.described)
-            findings.next_steps.append(_PASS_IT_ON)
+        if failure.exception or failure.is_device_work or not (failure.later_work or _only_said_no(failure)):
+            _add_gap(findings, failure.described, _PASS_IT_ON)
+    if not findings.gaps and (ending := _last_command_not_started(tree)):
+        _add_gap(findings, f"a command {_NOT_STARTED[ending.number]}, and {ending.name} went on", _PASS_IT_ON)
+    if error := next(_errors_of_dead_workers(tree, findings), None):
+        _add_gap(findings, f"a worker process died, and the program went on: {error.fault.summary}", _CHECK_WORKERS)
+
+
+def _add_gap(findings: Findings, gap: str, step: Step) -> None:
+    findings.gaps.insert(0, gap)
+    findings.next_steps.append(step)
+
+
+def _only_said_no(failure: _Failure) -> bool:
+    """Tools on the PATH, such as `cmp`, `diff` and `pgrep`, answer a question with status 1."""
+    return failure.status == 1 and "/" not in failure.start.text and not python_command(failure.start)
+
+
+def _last_command_not_started(tree: Tree) -> Entry | None:
+    """Return the ending of a command that a shell could not start, if no real work began after it."""
+    last_work = max((start.time for start in tree.starts if _is_work(start)), default=0)
+    tools = {start.pid for start in tree.starts if not _is_work(start)}
+    endings = (each for each in tree.exits if each.number in _NOT_STARTED and each.name.lstrip("-") in SHELLS)
+    return next((each for each in endings if each.time > last_work and each.pid not in tools), None)
+
+
+def _errors_of_dead_workers(tree: Tree, findings: Findings) -> Iterator[Event]:
+    """Yield the exceptions that were printed as `multiprocessing` workers, forked or spawned, exited with an error."""
+    starts = {start.pid: start for start in tree.starts}
+    unhooked = {entry.pid for entry in tree.unhooked}
+    errors = [event for event in findings.events if Tag.EXCEPTION in event.tags]
+    for ending in tree.exits:
+        parent, start = starts.get(ending.parent), starts.get(ending.pid)
+        is_worker = parent and python_command(parent) and (not start or "--multiprocessing-fork" in start.detail)
+        if is_worker and ending.number == 1 and ending.pid not in unhooked:
+            since, until = ending.time - _WORKER_EXIT_SECONDS, ending.time + _LATE_OUTPUT_SECONDS
+            yield from (error for error in errors if since <= (error.time or 0) <= until)
 
 
 def _failures(run: SavedRun, tree: Tree) -> Iterator[_Failure]:
