@@ -17,6 +17,11 @@ def test_a_clean_run_prints_one_line_and_leaves_nothing(cli, tmp_path, state):
     assert not list(tmp_path.iterdir()) and not list(state.iterdir())
 
 
+def test_a_file_added_to_the_folder_of_a_clean_run_stays(cli, state):
+    assert cli("run", "--", "sh", "-c", 'umask 022; echo mine > "$FIRSTFAULT_RUN/notes"').returncode == 0
+    assert [(path.name, path.read_text()) for path in state.glob("*/*")] == [("notes", "mine\n")]
+
+
 def test_bytes_pass_through_unchanged_and_streams_stay_apart(cli):
     data = bytes(range(256)) * 4096
     done = cli("run", "--", "sh", "-c", "cat; echo aside >&2", input=data, text=False)

@@ -30,7 +30,7 @@ from firstfault.runfolder.checksums import checksums_of
 from firstfault.runfolder.launcher import Member
 from firstfault.runfolder.settings import Settings
 from firstfault.storage.inventory import write_inventory
-from firstfault.storage.private import make_output_folder, make_private, make_private_folder, write_private
+from firstfault.storage.private import is_private, make_output_folder, make_private, make_private_folder, write_private
 
 MANIFEST = "run.json"
 _DRAFT = "run.json.new"
@@ -183,10 +183,16 @@ def open_run(path: Path) -> SavedRun:
     )
 
 
-def remove_run(path: Path, *, keep_folder: bool = False) -> None:
-    """Only for a folder in the default place, or one that nothing but a failed start has written to."""
+def remove_run(path: Path, *, keep_folder: bool = False, keep_added: bool = False) -> None:
+    """Only for a folder in the default place, or one that nothing but a failed start has written to.
+
+    `keep_added` spares what is not private, and so not ours, on a file system that keeps permissions.
+    """
     with suppress(OSError):
+        keep_added = keep_added and is_private(path)
         for entry in path.iterdir():
+            if keep_added and not is_private(entry):
+                continue
             if not entry.is_dir() or entry.is_symlink():
                 entry.unlink()
             elif not is_member(entry):

@@ -36,6 +36,10 @@ def make_private(path: Path) -> None:
         path.chmod(stat.S_IMODE(mode) & ~OTHERS | (stat.S_IRWXU if stat.S_ISDIR(mode) else 0))
 
 
+def is_private(path: Path) -> bool:
+    return not path.lstat().st_mode & OTHERS
+
+
 def open_private(path: Path, mode: Literal["wb", "ab"] = "wb") -> BinaryIO:
     """Open a file for writing. A new one is private, and an existing one keeps its permissions."""
     return open(path, mode, opener=private_opener)

@@ -82,7 +82,7 @@ def conclude(saved: SavedRun, *, keep: bool) -> Verdict:
 
     verdict = advise(judge_run(saved), saved)
     if verdict.outcome is Outcome.CLEAN and not (keep or saved.settings.trace) and verdict.reproducer is None:
-        remove_run(saved.path)
+        remove_run(saved.path, keep_added=True)
         verdict.run_folder = None
         for note in verdict.warnings:
             note.log = None
