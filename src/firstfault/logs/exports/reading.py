@@ -1,9 +1,10 @@
 """Turn an export into the plain log that it was made from, oldest line first."""
 
 import codecs
+import io
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import IO, NamedTuple
 
@@ -50,8 +51,12 @@ def read_export(stream: IO[bytes], layout: Layout, on_damage: Callable[[OSError]
             if not is_readable_as_it_is:
                 on_damage(OSError(f"it is past an export's limit of {rounded_size(most)}: export a shorter time"))
             return None
-        records = _records(_decoded(data), layout, on_damage)
-    export = _as_text(_in_order(records or []))
+        text = _decoded(data)
+        del data  # each copy of a large export is freed as soon as the next is made
+        records = _records(text, layout, on_damage)
+        del text
+    records = _in_order(records or [])
+    export = _as_text(records)
     return export if export.text else None
 
 
@@ -89,26 +94,31 @@ def _parse_line(line: str) -> Record | None:
 def _in_order(records: list[Record]) -> list[Record]:
     """Return the records oldest first. A line with no time stays below the record that it continues."""
     has_times = any("time" in record.labels for record in records)
-    groups: list[tuple[Moment | None, list[Record]]] = []
-    for record in records:
-        if not groups or not has_times or "time" in record.labels:
-            groups.append((_moment(record.labels.get("time", "")), []))
-        groups[-1][1].append(record)
+    starts = array("I", (n for n, record in enumerate(records) if not n or not has_times or "time" in record.labels))
+
+    def moment(group: int) -> Moment | None:
+        return _moment(records[starts[group]].labels.get("time", ""))
+
+    groups: Sequence[int] = range(len(starts))
     # Lines of one instant may be in either order, and only a traceback shows which.
-    upside_down = _traceback_votes([group[0].text for _, group in groups])
-    forwards, backwards = _steps(groups)
+    upside_down = _traceback_votes([records[start].text for start in starts])
+    forwards, backwards = _steps(map(moment, groups))
     if upside_down > 0 or (upside_down == 0 and backwards > 3 * forwards):
-        groups.reverse()
+        groups = groups[::-1]
         forwards, backwards = backwards, forwards
     if 2 * backwards > forwards:  # more disorder than several writers' clocks account for
-        groups.sort(key=lambda group: group[0] or ("", 0))
-    return [record for _, group in groups for record in group]
+        groups = sorted(groups, key=lambda group: moment(group) or ("", 0))
+    starts.append(len(records))
+    return [record for group in groups for record in records[starts[group] : starts[group + 1]]]
 
 
-def _steps(groups: Sequence[tuple[Moment | None, object]]) -> tuple[int, int]:
+def _steps(moments: Iterable[Moment | None]) -> tuple[int, int]:
     """Count how often time goes forwards from one record to the next, and how often backwards."""
-    steps = list(pairwise(moment for moment, _ in groups if moment))
-    return sum(a < b for a, b in steps), sum(a > b for a, b in steps)
+    forwards = backwards = 0
+    for earlier, later in pairwise(filter(None, moments)):
+        forwards += earlier < later
+        backwards += earlier > later
+    return forwards, backwards
 
 
 def _traceback_votes(texts: Sequence[str]) -> int:
@@ -133,18 +143,21 @@ def _moment(stamp: str) -> Moment | None:
     return date or "", hours * 3600 + int(minute) * 60 + float(f"{second}.{fraction or 0}")
 
 
-def _as_text(records: Sequence[Record]) -> Export:
-    pieces: list[str] = []
-    file_lines = array("I")
-    for record in (record for record in records if record.text.strip()):
+def _as_text(records: list[Record]) -> Export:
+    """Empty the list as the text grows, so that both are never whole in memory."""
+    text, file_lines = io.BytesIO(), array("I")
+    records.reverse()
+    while records:
+        if not (record := records.pop()).text.strip():
+            continue
         labels, lines = record.labels, record.text.rstrip("\r\n").split("\n")
         if _NUMBER.fullmatch(stamp := labels.get("time", "")) and (moment := _moment(stamp)):
             labels["time"] = f"{moment[1]:.6f}"
         if len(lines) == 1 and labels.get("level", "").lower() in _STREAM_LEVELS:
             del labels["level"]
         mark = marked(record)
-        pieces += [f"{mark}{line}\n" for line in lines]
+        text.writelines(f"{mark}{line}\n".encode(errors="replace") for line in lines)
         file_lines.extend(
             range(record.line, record.line + len(lines)) if record.is_verbatim else [record.line] * len(lines)
         )
-    return Export("".join(pieces).encode(errors="replace"), file_lines)
+    return Export(text.getvalue(), file_lines)
