@@ -1,12 +1,15 @@
 """Print a verdict, write its reports, and exit with its status."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 from firstfault.cli._options import HTML, JSON, STANDARD_OUTPUT, ReportKind, is_open_stream
 from firstfault.model.cause import Outcome
-from firstfault.model.errors import as_input_error
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.model.verdict import Verdict
 from firstfault.report.as_json import as_json
 from firstfault.report.text import inert
@@ -35,7 +38,8 @@ def deliver(
     """
     try:
         if stream and (stream is not sys.stdout or STANDARD_OUTPUT not in reports):
-            _show(verdict, stream, markdown=reports.markdown, brief=brief_when_clean and not verdict.reproducer)
+            with _writing_to(stream):
+                _show(verdict, stream, markdown=reports.markdown, brief=brief_when_clean and not verdict.reproducer)
     finally:  # a reader that has gone, as `head` does, must not cost the files
         if reports.json_file is not None:
             write_report(as_json(verdict) if json is None else json, reports.json_file, JSON)
@@ -62,9 +66,23 @@ def _show(verdict: Verdict, stream: TextIO, *, markdown: bool, brief: bool) -> N
         show(verdict, stream, brief_when_clean=brief)
 
 
+@contextmanager
+def _writing_to(stream: TextIO) -> Iterator[None]:
+    """Turn a failed write, as to a full disk, into an error message. A closed pipe is no error."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with Path(os.devnull).open("wb") as nowhere:  # or Python's last flush would fail too, and change the status
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise InputError(f"cannot write the verdict: {error.strerror}") from error
+
+
 def print_bytes(content: bytes) -> None:
-    sys.stdout.buffer.write(content)
-    sys.stdout.buffer.flush()
+    with _writing_to(sys.stdout):
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
 
 
 def write_report(content: bytes, target: str, kind: ReportKind) -> None:

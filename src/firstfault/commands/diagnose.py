@@ -12,7 +12,7 @@ from firstfault.experiments import record
 from firstfault.experiments.budget import Effort
 from firstfault.experiments.design import Design, read_tasks
 from firstfault.experiments.running.stdin import Stdin
-from firstfault.model.errors import InputError
+from firstfault.model.errors import InputError, as_input_error
 from firstfault.model.units import parse_size
 from firstfault.model.verdict import Verdict
 from firstfault.report.progress import Progress
@@ -68,6 +68,8 @@ def diagnose(
     origin = None if from_run is None else SourceRun(Path(from_run))
     repeated = origin.run if origin and not command else None
     effort.settings = origin.checks if origin else None
+    with as_input_error("cannot find the working folder", fix="change to a folder that exists"):
+        cwd = repeated.cwd if repeated else str(Path.cwd())
     design = Design(
         command=[os.fsdecode(word) for word in (repeated.command if repeated else command)],
         tasks=[] if sequence is None else read_tasks(Path(sequence)),
@@ -77,7 +79,7 @@ def diagnose(
         rtol=rtol,
         atol=atol,
         reset=reset,
-        cwd=repeated.cwd if repeated else str(Path.cwd()),
+        cwd=cwd,
     )
     folder = None if out is None else Path(out)
     if not resume:
