@@ -40,8 +40,11 @@ NAN = ["nan"]
         (steps(0.7, "inf", form=GRADIENT), None),
         (steps(*NAN * 5, form="Epoch 0: {n}/9 [1.2it/s, loss={value}, train_loss=3.1]\n"), None),
         (steps(*["inf"] * 5, form="step {n} loss 2.0 best loss {value}\n"), None),
+        (steps(*["inf"] * 5, form="step {n} loss 2.0 max_grad_norm: {value}\n"), None),
+        (steps(0.5, *NAN * 3, form="iter {n} residual = {value}\n"), 2),
+        (steps(*NAN * 4, form="iter {n} relative residual {value}\n"), None),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_metric_is_a_fault_from_the_step_at_which_it_turns_non_finite_for_good(explain, log, line):
     fault = explain(log).fault
@@ -156,7 +159,10 @@ def test_the_launch_above_a_synchronising_call_is_named(tmp_path):
     assert (fault.source.line, fault.launched_from.line) == (3, 2)
 
 
-@pytest.mark.parametrize("said", ["Test ---FAILED---", "Result = FAIL", "Result      : Weakly similar."])
+@pytest.mark.parametrize(
+    "said",
+    ["Test ---FAILED---", "Verification: FAILED (max error 3.2)", "Result = FAIL", "Result      : Weakly similar."],
+)
 def test_a_programs_own_verdict_outlasts_its_timings(explain, said):
     rest = steps(1, 2, 3, 4) + "Benchmark completed\n"
     assert explain(f"{said}\n{rest}").fault.cause == "wrong-result"
@@ -183,3 +189,17 @@ def test_msaicerrs_report_is_read(explain):
         1,
         64,
     )
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        ("make: *** No rule to make target 'b.o', needed by 'all'.  Stop.", "inconclusive"),
+        ("make: Nothing to be done for 'all'.", "clean"),
+        ("50% tests passed, 1 tests failed out of 2", "inconclusive"),
+        ("100% tests passed, 0 tests failed out of 2", "clean"),
+        ("Test FAILED : 0", "clean"),
+    ],
+)
+def test_a_build_or_test_tools_last_line_decides(explain, ending, outcome):
+    assert explain(f"starting\n{ending}\n").outcome == outcome

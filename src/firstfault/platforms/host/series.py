@@ -1,4 +1,4 @@
-"""Judges a loss or gradient norm as a series: a fault only if it turns non-finite and stays so, from its first step."""
+"""Judge a loss, gradient norm or residual as a series: a fault from the step where it turns non-finite for good."""
 
 import math
 import re
@@ -12,13 +12,13 @@ from firstfault.model.tag import Tag
 
 _READING = re.compile(
     r"(?i)(?<![\w/.-])(?P<name>(?:(?:train(?:ing)?|val(?:id\w*)?|eval\w*|test|best|min\w*) )?"
-    r"[\w/.-]{0,40}?(?:loss[\w/]{0,24}|grad(?:ient)?[ _]?norm|gnorm))"
+    r"[\w/.-]{0,40}?(?:loss[\w/]{0,24}|grad(?:ient)?[ _]?norm|gnorm|residual(?:[ _]norm)?))"
     r"""["']?[ :=]{1,4}(?:tensor\(|np\.float\d+\(|["'])?"""
     r"(?P<value>[-+]?(?:nan\b|inf(?:inity)?\b|\d+\.?\d*(?:e[-+]?\d+)?))"
 )
 _ROW = re.compile(r" *\d+(?:/\d+)?:? +(?:(?:[-+]?\d[-+\d.eEG]*|-?nan),? +)(?:[-+]?\d|-?nan\b)")
 _TABLE = "row of values"
-_NO_SERIES = re.compile(r"best|min|prev|scale")
+_NO_SERIES = re.compile(r"best|min|prev|scale|(?:max|clip)_grad")
 _LINES_BETWEEN_READINGS = 120
 _LASTING = 3  # readings; fewer may be steps that a gradient scaler skipped
 _SCALER_SETTLED = 20  # readings
@@ -86,7 +86,7 @@ def _blame_first_step(name: str, stretch: Sequence[Hit], log: Log) -> None:
     if length >= _LASTING:
         event.tags |= {Tag.OWN_VERDICT}
     value = "NaN" if math.isnan(_readings(hit.line)[name]) else "infinite"
-    event.fault.summary = f"the {'gradient norm' if 'norm' in name else name} became {value}"
+    event.fault.summary = f"the {'gradient norm' if 'norm' in name and 'residual' not in name else name} became {value}"
     if length > 1:
         event.fault.summary += " and stayed so"
     if math.isfinite(previous) and name != _TABLE:
@@ -99,7 +99,7 @@ def _blame_first_step(name: str, stretch: Sequence[Hit], log: Log) -> None:
 def _is_harmless_from_the_start(name: str, stretch: Sequence[Hit], length: int, log: Log) -> bool:
     """A loss that never had a value, beside one that has, is a placeholder. A scaler skips a run's first steps."""
     last = stretch[-1]
-    if name == _TABLE:
+    if name == _TABLE or ("residual" in name and "loss" not in name):
         return True
     if "loss" not in name:
         failed_later = (hit.event.role is Role.ERROR for hit in log.hits if hit.event and hit.position > last.position)
