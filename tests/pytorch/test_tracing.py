@@ -62,7 +62,7 @@ def test_the_origin_is_named_and_its_twin_is_clean(server, name, operator, phase
     assert why in ran.note("why").text
     assert fault.chain[0].what.startswith(fault.operator)
     assert fault.rank == (1 if name == "two_ranks" else None)
-    assert any("torch.compile off" in note.text for note in ran.verdict.warnings) == (name == "compiled")
+    assert ran.verdict.next_steps
 
     twin = server.run(f"faults.{name}", bad=False, numerics=True)
     assert twin.verdict.outcome is Outcome.CLEAN, twin.output
@@ -91,3 +91,28 @@ def test_a_slow_divergence_is_told_from_a_sudden_event(server):
 
 def test_a_module_is_named_as_in_its_model(server):
     assert server.run("faults.running_variance", numerics=True).fault.module == "0"
+
+
+def test_what_grew_before_an_overflow_is_named(server):
+    ran = server.run("faults.hidden_growth", numerics=True)
+    assert ran.fault.source.line == line_of("faults.hidden_growth")
+    assert ran.verdict.summary.startswith("parameter log_gain grew from step 0")
+    assert "log_gain" in ran.verdict.next_steps[0].text
+    sudden = server.run("faults.running_variance", numerics=True)
+    assert "growth" not in {note.label for note in sudden.verdict.evidence}
+
+
+@pytest.mark.parametrize("name", ["shuffled_samples", "shuffled_samples_in_a_worker"])
+def test_the_bad_sample_is_named_by_its_index_in_the_dataset(server, name):
+    assert "dataset[13]" in server.run(f"faults.{name}", numerics=True).note("sample").text
+
+
+@pytest.mark.parametrize("name", ["squashed_overflow", "vector_root"])
+def test_forward_is_blamed_when_it_was_bad_first(server, name):
+    fault = server.run(f"faults.{name}", numerics=True).fault
+    assert (fault.phase, fault.source.line) == ("forward", line_of(f"faults.{name}"))
+
+
+def test_an_optimizer_is_traced_in_the_step_in_which_it_can_overflow(server):
+    fault = server.run("faults.late_huge_gradient", numerics=True).fault
+    assert (fault.phase, fault.step) == ("optimizer", 4)

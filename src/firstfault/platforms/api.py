@@ -84,6 +84,8 @@ class StepTracer(Protocol):
     def lacks_origin(self, fault: Fault) -> bool:
         """Return whether tracing could name the operator behind this fault."""
 
+    def took_steps(self, run: SavedRun) -> bool: ...
+
     def steps_near(self, verdict: Verdict) -> range: ...
 
     def variables_for(self, steps: range) -> dict[str, str]:

@@ -271,6 +271,53 @@ def compiled(bad):
     return train(model, lambda step: loss_of(noise(6, 4), torch.tensor(-9.0 if bad and step == 3 else 1).to(DEVICE)))
 
 
+def hidden_growth(bad):
+    model = perceptron(4)
+    model.log_gain = nn.Parameter(torch.zeros((), device=DEVICE))
+
+    def loss_at(step):
+        stored = (model(noise(6, 4)) * model.log_gain.exp()).half()  # @hidden_growth
+        return functional.layer_norm(stored.float(), (4,))[:, 0].mean() * 1e-3 + 20 - model.log_gain
+
+    optimizer = torch.optim.SGD([{"params": model[0].parameters(), "lr": 1e-4}, {"params": [model.log_gain]}], 0.4)
+    return train(model, loss_at, 36, optimizer)
+
+
+def shuffled_samples(bad, workers=0):
+    table = numpy.ones((20, 4), "float32")
+    table[13, 2] = math.nan
+    model, batches = perceptron(), iter(DataLoader(table, 4, shuffle=True, num_workers=workers))
+    return train(model, lambda step: model(next(batches).to(DEVICE)).mean())
+
+
+def shuffled_samples_in_a_worker(bad):
+    return shuffled_samples(bad, workers=1)
+
+
+def squashed_overflow(bad):
+    model = perceptron()
+
+    def loss_at(step):
+        grown = (model(noise(6, 4)) + 200).exp()  # @squashed_overflow
+        return grown.tanh().mean()
+
+    return train(model, loss_at)
+
+
+def vector_root(bad):
+    model = perceptron()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    roots = (model(noise(6, 4)) - 9).sqrt()  # @vector_root
+    roots.backward(torch.ones_like(roots))
+    optimizer.step()
+
+
+def late_huge_gradient(bad):
+    model = perceptron()
+    optimizer = torch.optim.Adam(model.parameters())
+    return train(model, lambda step: model(noise(6, 4)).mean() * (1e25 if step == 4 else 1), 6, optimizer)
+
+
 def two_ranks(bad):
     def rank_main(rank):
         store = torch.distributed.FileStore("store", 2)

@@ -8,7 +8,7 @@ from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.inside.base.record import Record
 from firstfault.runfolder.folder import SavedRun
 
-_COMPILE_OFF = "tracing turned torch.compile off, so a fault that exists only in compiled code would not have happened"
+_COMPILE_OFF = "PyTorch before 2.9 does not compile while it is traced, so a fault in compiled code could not happen"
 
 
 def read(records: Sequence[Record], run: SavedRun) -> Findings:
@@ -27,6 +27,8 @@ def read(records: Sequence[Record], run: SavedRun) -> Findings:
         )
     if run.settings.numerics and (operators := sum(record.operators for record in records)):
         findings.checked.append(counted(operators, "PyTorch operator"))
+    if calls := sum(record.compiled_calls for record in records):
+        findings.checked.append(f"the results of {counted(calls, 'call')} of compiled code")
     if kernels := sum(record.kernels for record in records):
         findings.checked.append(f"the results of {counted(kernels, 'Triton or CuPy kernel')}")
     return findings

@@ -33,7 +33,7 @@ def _read_records(run: SavedRun) -> Findings:
         against = run.settings.against
         gaps = [f"--against {against} checked nothing: no process was seen to {_USE[against]}"] if against else []
         if run.settings.numerics and not Tree(run.path).device_users:
-            gaps.append("--numerics checked nothing: no process was seen to import torch or use a GPU")
+            gaps.append("--numerics checked nothing: no process was seen to use PyTorch, JAX or a GPU")
         return Findings(gaps=gaps)
     from firstfault.platforms.pytorch import coverage
     from firstfault.platforms.pytorch.nan import first

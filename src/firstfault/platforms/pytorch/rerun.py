@@ -6,12 +6,18 @@ from firstfault.model.label import Label
 from firstfault.model.verdict import Verdict
 from firstfault.platforms.pytorch.inside.base.contract import STEPS_VARIABLE
 from firstfault.platforms.pytorch.nan.severity import SKIPS_AT_ANY_SCALE
+from firstfault.platforms.pytorch.records import load
+from firstfault.runfolder.folder import SavedRun
 
 _STEPS_BEFORE = 2  # what backward or the optimizer does to a step shows in the next one's loss
 
 
 def lacks_origin(fault: Fault) -> bool:
     return fault.cause is Cause.NON_FINITE and fault.step is not None and not (fault.operator or fault.kernel)
+
+
+def took_steps(run: SavedRun) -> bool:
+    return any(record.steps for record in load(run.path)[0])
 
 
 def steps_near(verdict: Verdict) -> range:

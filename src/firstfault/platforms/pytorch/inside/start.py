@@ -4,7 +4,8 @@ import atexit
 import math
 import multiprocessing.util
 import os
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from .base.contract import CHECKS_VARIABLE, STEPS_VARIABLE, TRACE_FROM_VARIABLE
 from .base.forks import protect
@@ -15,6 +16,9 @@ from .groups import Groups
 from .replicas.watch import Replicas
 from .training.loop import Training
 from .training.monitor import Monitor
+
+if TYPE_CHECKING:
+    from .compile.regions import Regions
 
 
 def start() -> None:
@@ -30,14 +34,17 @@ def start() -> None:
     protect(failures)
     safe_hook(journal, "the collectives", Groups(journal).install)()
     checks = set(os.environ.get(CHECKS_VARIABLE, "").split(","))
+    regions = cache(partial(_hook_regions, journal))
     if checks & {"numerics", "against"}:
-        _trace(checks, journal, training, monitor)
+        _trace(checks, journal, training, monitor, regions())
     if os.environ.get(TRACE_FROM_VARIABLE):
         from .optrace.session import Session
 
         Session(journal, training).install()
     if "eager" in checks:
-        _check_against_eager(journal, training)
+        from .against.eager.check import AgainstEager
+
+        regions().watchers.append(AgainstEager(journal, training))
 
     def finish() -> None:
         safe_hook(journal, "the last step", training.finish)()
@@ -54,36 +61,42 @@ def start() -> None:
         finish_with_worker()
 
 
-def _check_against_eager(journal: Journal, training: Training) -> None:
-    from .against.eager.check import AgainstEager
+def _hook_regions(journal: Journal) -> "Regions":
     from .compile.regions import Regions
 
     regions = Regions(journal)
-    regions.watchers.append(AgainstEager(journal, training))
     regions.install()
+    return regions
 
 
-def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor) -> None:
-    from .against.check import Against
+def _trace(checks: set[str], journal: Journal, training: Training, monitor: Monitor, regions: "Regions") -> None:
+    from .against.check import Against, Uncompared
     from .dispatch.call_sites import CallSites
     from .dispatch.capsule import CapsuleStore
     from .dispatch.mode import Tracing
+    from .nan.growth import Growth
     from .nan.harm import Harm
+    from .nan.regions import CompiledRegions
     from .nan.sinks import Sinks
     from .nan.tracer import Tracer
     from .nan.triton_kernels import TritonKernels
+    from .nan.updates import Updates
     from .training.modules import Modules
 
     modules, capsules = Modules(journal), CapsuleStore(journal)
     sites = CallSites(training, modules)
     tracing = Tracing(journal, sites, modules)
-    sinks = Sinks(journal, training, monitor, capsules)
-    tracer = Tracer(training, sites, partial(Harm, journal, training, sites, modules, sinks))
+    growth = Growth(training, monitor)
+    sinks = Sinks(journal, training, monitor, growth, capsules)
+    tracer = Tracer(training, sites, growth, partial(Harm, journal, training, sites, modules, sinks))
     if "against" in checks:
         tracing.checks.append(Against(journal, sites, capsules))
+        regions.watchers.append(Uncompared(journal))
     if "numerics" in checks:
         tracing.checks.append(tracer)
-        training.listeners.append(tracer.harm)
+        training.listeners += [Updates(training, monitor, tracing, tracer, "against" not in checks), tracer.harm]
+        regions.watchers.append(CompiledRegions(journal, training, sites, tracing, tracer))
+    regions.around = tracing.aside
     TritonKernels(journal, sites, tracing, tracer if "numerics" in checks else None).install()
     first, _, last = os.environ.get(STEPS_VARIABLE, "").partition(":")
 

@@ -1,33 +1,47 @@
 """Explain why an operator produced NaN or Inf, and give the usual fix."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.inside.base.record import How, Origin, ValueKind, Values
 from firstfault.platforms.pytorch.wording import number, operator_at
 
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.39e38, "float32": 3.403e38, "float64": 1.798e308}
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "convolution", "einsum")
 _ATTENTION = ("softmax", "attention", "transformer_encoder")
+# The rules use PyTorch's names. These are JAX's, for primitives and then for the words of the advice.
+_PRIMITIVES = {"dot_general": "mm", "conv_general_dilated": "convolution", "integer_pow": "pow", "erf_inv": "erfinv"}
+_PRIMITIVES |= {"rem": "remainder", "add_any": "add", "svd": "linalgsvd", "eigh": "linalgeigh", "eig": "linalgeig"}
+_IN_JAX = {
+    "masked_fill() or torch.where()": "jnp.where()",
+    "clamp_min()": "jnp.maximum()",
+    "clamp()": "jnp.clip()",
+    "logsigmoid()": "log_sigmoid()",
+    "torch.": "jnp.",
+    "PyTorch": "JAX",
+}
+_UNMASK = (
+    "Leave every row at least one position: left padding with a causal mask leaves none, so pad on the right or let "
+    "each position attend to itself."
+)
 
 
 @dataclass(frozen=True)
 class Reason:
     why: str
-    fix: str | None = None
+    fix: str
     inferred: bool = False
 
 
-def reason(origin: Origin) -> Reason:
-    if origin.how in _NOT_COMPUTED:
-        return _NOT_COMPUTED[origin.how]
+def reason(origin: Origin, framework: str = "PyTorch") -> Reason:
     facts = _Facts(origin)
-    for rule in _RULES:
-        if found := rule(facts):
-            return found
-    own = "Look in it for a division, a log, a root or an exp whose argument can leave its domain at that element."
-    builtin = origin.site.operator.startswith("aten.")
-    return Reason(f"its inputs are finite, and its result is {origin.kind.value}", None if builtin else own)
+    found = _NOT_COMPUTED.get(origin.how) or next(filter(None, (rule(facts) for rule in _RULES)))
+    why, fix = found.why, found.fix
+    for ours, theirs in _IN_JAX.items() if framework == "JAX" else ():
+        why, fix = why.replace(ours, theirs), fix.replace(ours, theirs)
+    return Reason(why, fix, found.inferred)
 
 
 _NOT_COMPUTED = {
@@ -61,14 +75,22 @@ _NOT_COMPUTED = {
         "Look at what wrote this operator's input outside PyTorch's operators.",
         inferred=True,
     ),
+    How.UNREPEATED: Reason(
+        "it came out of compiled code that could not be run again as it was, so the operator in it is not known",
+        "Run once without the compiler, with TORCH_COMPILE_DISABLE=1 or JAX_DISABLE_JIT=1, to trace each operator.",
+        inferred=True,
+    ),
 }
 
 
 class _Facts:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.base = origin.site.operator.partition("aten.")[2].removeprefix("_foreach_").strip("_")
-        self.node = (origin.site.node or "").partition("Backward")[0].lower()
+        namespace, _, name = origin.site.operator.partition(".")
+        self.builtin = namespace in ("aten", "lax", "torch", "Tensor")
+        name = name.removeprefix("_foreach_").strip("_") if self.builtin else ""
+        node = (origin.site.node or "").partition("Backward")[0].rpartition(" ")[2].lower()
+        self.base, self.node = _PRIMITIVES.get(name, name), _PRIMITIVES.get(node, node)
         self.dtype = origin.result.dtype if origin.result else ""
         self.first = origin.operands[0].at_fault if origin.operands else None
 
@@ -80,9 +102,51 @@ class _Facts:
         return operand.at_fault if operand else None
 
 
+def _compiled(facts: _Facts) -> Reason | None:
+    origin = facts.origin
+    if origin.how is not How.COMPILED:
+        return None
+    compiler = f"the compiler ({origin.compiler})" if origin.compiler else "the compiler"
+    made = f"{compiler} made it: the same inputs give a finite result uncompiled"
+    pairs = zip(origin.operands, origin.eager, strict=False)
+    moved = next(((ours, eager) for ours, eager in pairs if ours.at_fault != eager.at_fault), None)
+    if moved and moved[0].at_fault is not None and moved[1].at_fault is not None:
+        inner = _division(facts) or _domain(facts)
+        return Reason(
+            f"{made}. Fused code rounds differently, so this operator got {number(moved[0].at_fault)} where uncompiled "
+            f"code gives it {number(moved[1].at_fault)}",
+            inner.fix if inner else "Keep this operator's argument clear of the edge of its domain, as with clamp().",
+        )
+    if origin.eager:
+        given = f" of {number(facts.first)}" if facts.first is not None else ""
+        result = origin.eager[-1].at_fault
+        gives = f"{origin.kind.value}, and not {number(result)}" if result is not None else origin.kind.value
+        return Reason(
+            f"{made}. Its code for {facts.base or origin.site.operator}{given} gives {gives}",
+            "Bring this operator's argument into a moderate range with clamp(), or keep the call out of compiled code "
+            "with torch.compiler.disable. Then report it to the compiler's makers.",
+        )
+    return Reason(
+        made,
+        "Look in this function for a value that rounding can take past the edge of a domain, such as a variance under "
+        "a square root, and for float16 steps that can overflow. Compile smaller parts of it to narrow it down.",
+        inferred=True,
+    )
+
+
+def _masked_attention(facts: _Facts) -> Reason | None:
+    if not (rows := facts.origin.masked_rows) or facts.origin.fed_by is not None:
+        return None
+    return Reason(
+        f"its mask covers the whole of {counted(rows, 'row')}, for which this attention kernel has no finite result",
+        f"{_UNMASK} Or choose another kernel with torch.nn.attention.sdpa_kernel().",
+        inferred=True,
+    )
+
+
 def _masked(facts: _Facts) -> Reason | None:
     fed_by = facts.origin.fed_by
-    if fed_by is None or (facts.origin.site.node and fed_by.how not in (How.LITERAL, How.UNMASKED)):
+    if fed_by is None or (facts.origin.site.phase == "backward" and fed_by.how not in (How.LITERAL, How.UNMASKED)):
         return None
     mask = f"the {fed_by.kind.value} from {operator_at(fed_by.site)}"
     if facts.origin.how is How.UNMASKED:
@@ -91,11 +155,11 @@ def _masked(facts: _Facts) -> Reason | None:
             "Leave masked positions out of the loss. Label smoothing, and a target that is itself masked, both take "
             "them in.",
         )
-    if any(word in facts.base for word in _ATTENTION) or facts.node == "logsumexp":
+    less_maximum = facts.base == "sub" and facts.first == facts.value("other") == -math.inf
+    if any(word in facts.base for word in _ATTENTION) or facts.node == "logsumexp" or less_maximum:
         return Reason(
             f"a whole row is masked with {mask}, which makes softmax 0/0",
-            "Leave every row at least one position: left padding with a causal mask leaves none. Or mask with "
-            "torch.finfo(dtype).min.",
+            f"{_UNMASK} Or mask with torch.finfo(dtype).min.",
             inferred=True,
         )
     meeting = (
@@ -130,6 +194,7 @@ def _overflow(facts: _Facts) -> Reason | None:
         why = f"a step on the way to {number(origin.exact)} exceeds {limit}"
     else:
         why = f"{facts.base} of {number(facts.first)}" if facts.first is not None else "the result"
+        why = why.removeprefix("convert_element_type of ")
         why += f" exceeds {limit}"
     if facts.base in ("exp", "exp2", "expm1", "cosh", "sinh"):
         fix = "Subtract the maximum or clamp before exp(), or use logsumexp(), softplus() or log_softmax()."
@@ -248,7 +313,25 @@ def _precision(facts: _Facts) -> Reason | None:
     )
 
 
+def _any_other(facts: _Facts) -> Reason:
+    why = f"its inputs are finite, and its result is {facts.origin.kind.value}"
+    if not facts.builtin:
+        return Reason(
+            why,
+            "Look in it for a division, a log, a root or an exp whose argument can leave its domain at that element.",
+        )
+    if any(word in facts.base for word in _ATTENTION):
+        return Reason(why, f"Check the mask and the size of the scores. {_UNMASK}")
+    return Reason(
+        why,
+        "Check the inputs at the first bad element against what this operator allows. If they are valid, run it in "
+        "float32 or on the CPU: a finite result there means that this kernel is at fault.",
+    )
+
+
 _RULES: tuple[Callable[[_Facts], Reason | None], ...] = (
+    _compiled,
+    _masked_attention,
     _masked,
     _saved_by_forward,
     _overflow,
@@ -257,4 +340,5 @@ _RULES: tuple[Callable[[_Facts], Reason | None], ...] = (
     _domain,
     _nothing_to_reduce,
     _precision,
+    _any_other,
 )

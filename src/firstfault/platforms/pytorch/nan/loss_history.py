@@ -43,7 +43,7 @@ def divergence(losses: Losses) -> Divergence | None:
     return Divergence(since, losses[since][0]) if rises >= _FEWEST_RISES else None
 
 
-def note(losses: Losses) -> Note | None:
+def note(losses: Losses, *, others_grew: bool = False) -> Note | None:
     if not losses:
         return None
     (last_step, last), grew = losses[-1], divergence(losses)
@@ -51,17 +51,24 @@ def note(losses: Losses) -> Note | None:
         shown = _spread(losses[grew.since :])
         start = f"{number(shown[0][1])} at step {grew.step}"
         text = f"a slow divergence: it grew from {start} to {number(last)} at step {last_step}"
+    elif others_grew:
+        shown = _spread(losses)
+        text = f"it gave no warning, and was {number(last)} at step {last_step}"
     else:
         shown = losses[-_SHOWN:]
         text = f"a sudden event: it had not been growing, and was {number(last)} at step {last_step}"
     if len(losses) <= _FEWEST_RISES:
         return Note(f"it was {number(last)} at step {last_step}", "loss")
-    columns = [(str(step), number(loss)) for step, loss in shown]
-    rows = [
-        "  ".join([title, *(column[row].rjust(max(map(len, column))) for column in columns)])
-        for row, title in enumerate(("step", "loss"))
+    return Note(text, "loss", Certainty.INFERRED, lines=by_step("loss", shown))
+
+
+def by_step(title: str, values: Losses) -> list[str]:
+    """Lay out a few evenly spread values under their steps."""
+    columns = [(str(step), number(value)) for step, value in _spread(values)]
+    return [
+        "  ".join([heading, *(column[row].rjust(max(map(len, column))) for column in columns)])
+        for row, heading in enumerate(("step", title))
     ]
-    return Note(text, "loss", Certainty.INFERRED, lines=rows)
 
 
 def _spread(losses: Losses) -> Losses:

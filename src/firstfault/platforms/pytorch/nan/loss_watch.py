@@ -9,7 +9,7 @@ from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.label import Label
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.inside.base.record import Record, Sighting, Sink
-from firstfault.platforms.pytorch.nan import loss_history
+from firstfault.platforms.pytorch.nan import growth, loss_history
 from firstfault.platforms.pytorch.nan.cross_rank import Seen
 from firstfault.platforms.pytorch.nan.severity import went_on
 from firstfault.platforms.pytorch.wording import number, short
@@ -19,15 +19,19 @@ from firstfault.runfolder.folder import SavedRun
 def event(first: Seen, faults: Sequence[Seen], run: SavedRun) -> Event:
     sighting, record = first.sighting, first.record
     summary, steps = headline(sighting), []
+    grown = growth.behind(sighting)
     if grew := loss_history.divergence(sighting.losses):
         summary = f"training diverged from step {grew.step}, until {summary}"
         steps.append(loss_history.LOWER_THE_RATE)
+    elif grown:
+        summary = growth.headline(grown, summary)
     # Gradients are shared, so every rank's parameters go bad together. Only a loss is one rank's own.
     alike = [seen for seen in faults if (seen.sighting.sink, seen.sighting.step) == (sighting.sink, sighting.step)]
     alone = len({seen.record.rank for seen in alike}) == 1
     fault = Fault(cause=Cause.NON_FINITE, summary=summary, step=sighting.step, rank=record.rank if alone else None)
     fault.losses = sighting.losses or None
-    evidence = [Note(_noticed(sighting, record), "noticed"), *filter(None, [loss_history.note(sighting.losses)])]
+    evidence = [Note(_noticed(sighting, record), "noticed"), *growth.notes(grown)]
+    evidence += filter(None, [loss_history.note(sighting.losses, others_grew=bool(grown))])
     if not alone:
         evidence.append(Note(f"the same on {len(alike)} ranks, so the one that made it is not known", "ranks"))
     later = (seen.sighting for seen in faults if seen.record is record and seen is not first)
@@ -79,7 +83,7 @@ def _noticed(sighting: Sighting, record: Record) -> str:
     where = f" at {short(sighting.line)}" if sighting.line else ""
     if sighting.sink is not Sink.LOSS:
         return f"after the optimizer's step{where}"
-    text = f"when it was given to backward(){where}"
+    text = f"when it was given to backward(){where}" if record.framework == "PyTorch" else f"in the call{where}"
     if sighting.count > 1:
         text += f"; {sighting.count:,} times in all, last at step {sighting.last_step}"
     return text + ("; later steps were finite again" if went_on(sighting, record) else "")

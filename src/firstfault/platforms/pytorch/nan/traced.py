@@ -9,7 +9,7 @@ from firstfault.model.fault import Hop, Note, Step
 from firstfault.model.wording import counted
 from firstfault.platforms.pytorch.capsules import reproducer
 from firstfault.platforms.pytorch.inside.base.record import How, Line, Origin, Record, Sighting, Sink, Site, ValueKind
-from firstfault.platforms.pytorch.nan import loss_history
+from firstfault.platforms.pytorch.nan import growth, loss_history
 from firstfault.platforms.pytorch.nan.cross_rank import Seen
 from firstfault.platforms.pytorch.nan.explanations import reason
 from firstfault.platforms.pytorch.nan.severity import went_on
@@ -25,32 +25,40 @@ _VERBS = {
     How.RECEIVED: "{kind} came out of {operator}",
     How.CHANGED: "{kind} was written into the result of {operator}",
     How.UNSEEN: "{kind} was first seen at {operator}",
+    How.COMPILED: "{operator} made {kind} only when compiled",
+    How.UNREPEATED: "{kind} came out of {operator}",
 }
+_INFERRED = (How.UNWRITTEN, How.RECEIVED, How.CHANGED, How.UNSEEN, How.UNREPEATED)
+_LOSS_TAKER = {"PyTorch": "the loss given to backward()"}
 
 
 def event(legs: Sequence[Seen], run: SavedRun) -> Event:
     maker, harm = legs[0], legs[-1]
     origin = maker.sighting.origin
     assert origin is not None
-    why, grew = reason(origin), loss_history.divergence(harm.sighting.losses)
+    why, grew = reason(origin, maker.record.framework), loss_history.divergence(harm.sighting.losses)
+    grown = growth.behind(maker.sighting)
     fault = fault_at(origin.site, maker.record, origin.device, Cause.NON_FINITE, _headline(origin, harm), run)
     if maker.sighting.sink is Sink.BATCH:  # a worker knows neither the step nor the rank
         receiver = legs[1]
         fault.step, fault.rank = receiver.sighting.step, receiver.record.rank
     if grew:
         fault.summary = f"training diverged from step {grew.step}, until {fault.summary}"
-    if origin.how in (How.UNWRITTEN, How.RECEIVED, How.CHANGED, How.UNSEEN) or harm.sighting.sink is Sink.REJECTED:
+    elif grown:
+        fault.summary = growth.headline(grown, fault.summary)
+    fault.kernel = fault.kernel or origin.fused_into
+    if origin.how in _INFERRED or harm.sighting.sink is Sink.REJECTED:
         fault.certainty = Certainty.INFERRED
     evidence = [Note(why.why, "why", Certainty.INFERRED if why.inferred else Certainty.OBSERVED)]
-    evidence += [*site_notes(origin.site, run), *_values(origin)]
+    evidence += [*growth.notes(grown), *_whereabouts(origin), *site_notes(origin.site, run), *_values(origin)]
     if harm.sighting.sink is not Sink.LAUNCH:
         stages = list(_stages(legs))
         fault.chain = [Hop(what=what, detail=kind or None, source=location(line, run)) for kind, what, line in stages]
         evidence.append(_chain(stages, harm.sighting.absorbed_by))
     fault.losses = harm.sighting.losses or None
     evidence += _doubts(legs, origin)
-    evidence += filter(None, [loss_history.note(harm.sighting.losses)])
-    fixes = [loss_history.LOWER_THE_RATE] if grew else [Step(why.fix)] if why.fix else []
+    evidence += filter(None, [loss_history.note(harm.sighting.losses, others_grew=bool(grown))])
+    fixes = [loss_history.LOWER_THE_RATE if grew else growth.advice(grown) if grown else Step(why.fix)]
     return Event(
         fault=fault,
         time=maker.sighting.time,
@@ -64,7 +72,10 @@ def warning(legs: Sequence[Seen]) -> Note:
     origin, harm = legs[0].sighting.origin, legs[-1]
     assert origin is not None
     sighting, line = harm.sighting, origin.site.line
-    text = _headline(origin, harm) + f" ({f'{short(line)}: ' if line else ''}{reason(origin).why})"
+    text = (
+        _headline(origin, harm)
+        + f" ({f'{short(line)}: ' if line else ''}{reason(origin, legs[0].record.framework).why})"
+    )
     if sighting.sink is not Sink.CLAMPED and went_on(sighting, harm.record):
         text += "; training went on"
     return Note(text, count=sighting.count)
@@ -75,6 +86,8 @@ def _headline(origin: Origin, harm: Seen) -> str:
     began = _VERBS.get(origin.how, "{operator} made {kind}").format(operator=site.operator, kind=origin.kind.value)
     if origin.how is How.OVERFLOW and origin.result:
         began += f" {origin.result.dtype}"
+    if origin.sample is not None:
+        began += f" (sample {origin.sample})"
     began += within(site.node or site.module)
     if harm.sighting.sink is Sink.LAUNCH:
         return f"{began} from finite arguments" if origin.fed_by is None else began
@@ -99,11 +112,23 @@ def _harm(sighting: Sighting, record: Record) -> str:
     return f"silently made {place} wrong" if sighting.kind is ValueKind.FINITE else f"it reached {place}"
 
 
+def _whereabouts(origin: Origin) -> Iterator[Note]:
+    if origin.sample is not None:
+        yield Note(f"the first bad one is dataset[{origin.sample}]", "sample")
+    if origin.site.iteration is not None:
+        yield Note(f"in iteration {origin.site.iteration:,} of the scan or loop around it, counted from 0", "loop")
+    if origin.compiler and origin.site.line and origin.how not in (How.COMPILED, How.UNREPEATED):
+        text = f"it ran compiled, by {origin.compiler}; the same inputs give {origin.kind.value} uncompiled too"
+        yield Note(text, "compiled")
+
+
 def _values(origin: Origin) -> Iterator[Note]:
     if origin.result:
         first = f"the first bad one is at {origin.index}" if origin.index else "as the operator saw them"
-        text = first if origin.operands else "as they were first seen"
+        text = first if origin.operands or origin.index else "as they were first seen"
         yield Note(text, "values", lines=table([*origin.operands, origin.result]))
+    if origin.eager:
+        yield Note("the same, uncompiled", "eager", lines=table(origin.eager))
 
 
 class _Stage(NamedTuple):
@@ -144,7 +169,7 @@ def _arrival(leg: Seen, last: Seen) -> str:
     if sighting.sink is Sink.BATCH:
         return "a batch from a DataLoader worker"
     words = {
-        Sink.LOSS: "the loss given to backward()",
+        Sink.LOSS: _LOSS_TAKER.get(leg.record.framework, "the loss"),
         Sink.READ: f"read by {sighting.name}",
         Sink.SKIPPED: "the gradients that GradScaler checks",
         Sink.REJECTED: f"refused: {sighting.name}" if sighting.name else "checked just before the program failed",
@@ -159,5 +184,5 @@ def _doubts(legs: Sequence[Seen], origin: Origin) -> Iterator[Note]:
         yield Note(
             "the overwritten operand was too large to copy, so the finite part of the result stands in", "capsule"
         )
-    elif origin.operands and not origin.capsule and origin.site.phase:
+    elif origin.operands and not (origin.capsule or origin.eager) and legs[0].record.framework == "PyTorch":
         yield Note("none: the inputs were too large to keep, or were not ordinary tensors", "capsule")

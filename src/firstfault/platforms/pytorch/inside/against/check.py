@@ -13,6 +13,7 @@ from ..base.operators import Role, names
 from ..base.record import Capsule, Disagreement
 from ..base.safe_hooks import unobserved
 from ..base.values import dtype_name, has_memory, summarise, tensors_in
+from ..compile.regions import Region, RegionWatcher
 from ..dispatch.call import Call
 from ..dispatch.call_sites import CallSites
 from ..dispatch.capsule import CapsuleStore, KeptCall
@@ -157,3 +158,13 @@ def _signature(items: Any) -> Iterator[Hashable]:
             yield tuple(_signature(item))
         elif isinstance(item, (int, str, torch.dtype)):
             yield item
+
+
+class Uncompared(RegionWatcher):
+    """Compiled code stays compiled, and its fused kernels are no operators."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def before(self, region: Region, args: object) -> None:
+        self._journal.unwatched("compiled regions, which --against eager checks")

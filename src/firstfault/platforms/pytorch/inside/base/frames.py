@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from .record import Line
 
@@ -17,20 +17,20 @@ class Owner(Enum):
     USER = auto()
     LIBRARY = auto()
     PLUMBING = auto()  # the standard library, and this package
-    TORCH = auto()
+    TORCH = auto()  # or JAX
     ENGINE = auto()  # where torch starts a backward pass
 
 
 _PLUMBING = (f"{Path(os.__file__).parent}/", "<frozen ", "<eval_with_key>")
 _GENERATED = re.compile(r"/[a-z2-7]{52}\.py$")  # Inductor names its files after a hash
-_OURS = f"{Path(__file__).parents[1]}/"
+_OURS = f"{Path(__file__).parents[3]}/"  # every platform's
 _TENSOR_METHODS = ("/torch/_tensor.py", "/torch/utils/_device.py", "/torch/overrides.py")
 
 
 class _Owners(dict[str, Owner]):
     def __missing__(self, file: str) -> Owner:
-        torch = sys.modules.get("torch")  # a CuPy program may have none
-        if (torch and file.startswith(f"{torch.__path__[0]}/")) or "/triton/runtime/" in file:
+        frameworks = filter(None, map(sys.modules.get, ("torch", "jax")))  # a CuPy program may have neither
+        if any(file.startswith(f"{framework.__path__[0]}/") for framework in frameworks) or "/triton/runtime/" in file:
             owner = Owner.ENGINE if file.endswith(("autograd/graph.py", "autograd/__init__.py")) else Owner.TORCH
         elif file.startswith(_OURS):
             owner = Owner.PLUMBING
@@ -46,11 +46,18 @@ _OWNERS = _Owners()
 _USER, _LIBRARY, _ENGINE = Owner.USER, Owner.LIBRARY, Owner.ENGINE  # a member of an enum is slow to look up
 
 
-def innermost(frame: FrameType | None, in_backward: bool = False) -> tuple[Spot | None, Spot | None]:
-    """The user's innermost frame, and a library's if it lies deeper. In backward, only frames that the node ran."""
+def innermost(
+    frame: FrameType | None, in_backward: bool = False, known: tuple[CodeType, Spot | None, Spot | None] | None = None
+) -> tuple[Spot | None, Spot | None]:
+    """The user's innermost frame, and a library's if it lies deeper. In backward, only frames that the node ran.
+
+    `known` is the answer from the nearest frame of some code outwards, which spares the walk through a deep stack.
+    """
     library = None
     while frame is not None:
         code = frame.f_code
+        if known and code is known[0]:
+            return known[1], library or known[2]
         owner = _OWNERS[code.co_filename]
         if owner is _USER:
             return (code.co_filename, frame.f_lineno, code.co_name), library

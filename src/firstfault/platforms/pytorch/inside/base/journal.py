@@ -23,12 +23,13 @@ _PASSING = (Sink.SKIPPED, Sink.SENT, Sink.BATCH, Sink.READ)
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, framework: str = "PyTorch") -> None:
+        self._framework = framework
         self.run_folder = Path(os.environ[RUN_VARIABLE])
         per_process(self._begin)
 
     def _begin(self) -> None:
-        self.record = Record(pid=os.getpid(), parent=os.getppid(), host=os.uname().nodename)
+        self.record = Record(pid=os.getpid(), parent=os.getppid(), host=os.uname().nodename, framework=self._framework)
         self.name = f"{self.record.pid}-{time.time_ns():x}"
         self.device_failed = False  # nothing more can be watched, and the recorder reports why
         self._sightings: dict[Hashable, Sighting] = {}

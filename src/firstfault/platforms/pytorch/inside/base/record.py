@@ -1,5 +1,6 @@
 """What one process writes to `numerics/PID.json`. The reader imports this too."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -16,6 +17,12 @@ class ValueKind(str, Enum):
     FINITE = "finite"  # a finite value that was computed from a non-finite one, and is wrong
 
 
+def kind_of(value: float) -> ValueKind:
+    if math.isfinite(value):
+        return ValueKind.FINITE
+    return ValueKind.NAN if math.isnan(value) else ValueKind.PLUS if value > 0 else ValueKind.MINUS
+
+
 class How(str, Enum):
     """How a NaN or Inf was produced."""
 
@@ -28,6 +35,8 @@ class How(str, Enum):
     RECEIVED = "received"  # from another rank
     CHANGED = "changed"  # in an operator's result, but written there afterwards
     UNSEEN = "unseen"  # made where tracing does not reach
+    COMPILED = "compiled"  # by compiled code, from inputs that give a finite result one operator at a time
+    UNREPEATED = "unrepeated"  # by compiled code that could not be run again as it was
 
 
 class Sink(str, Enum):
@@ -60,6 +69,7 @@ class Site:
     forward: Line | None = None  # what made the node, when `line` is in a backward() that the user wrote
     kernel: bool = False  # it is no operator, but a kernel that the program wrote
     definition: Line | None = None  # of that kernel
+    iteration: int | None = None  # of the innermost scan or while_loop, in JAX
 
 
 @dataclass
@@ -97,6 +107,32 @@ class Origin:
     tested: bool = False  # the program looked for it, as with isnan()
     repaired: bool = False  # the program left it out or replaced it
     capsule: Capsule | None = None
+    masked_rows: int = 0  # of an attention operator's mask: those that leave no position to attend to
+    sample: str | None = None  # the index, in its dataset, of the first sample that held it
+    compiler: str | None = None  # that compiled the operator
+    fused_into: str | None = None  # the compiled kernel that holds the operator
+    eager: list[Values] = field(default_factory=list)  # for `How.COMPILED`: the operands and result, uncompiled
+
+    @property
+    def deliberate(self) -> bool:
+        """Whether it is an infinity that the program wrote, such as a mask."""
+        return self.how in (How.LITERAL, How.UNMASKED) and self.kind is not ValueKind.NAN
+
+
+class Quantity(str, Enum):
+    PARAMETER = "parameter"
+    GRADIENT = "gradient"
+    ACTIVATION = "activation"
+
+
+@dataclass
+class Trend:
+    """A tensor that had grown before a NaN or Inf appeared."""
+
+    quantity: Quantity
+    name: str | None
+    peaks: list[tuple[int, float]]  # its largest magnitude, at some steps
+    at_origin: bool = False  # it is the result of the operator that went on to make the value
 
 
 @dataclass
@@ -129,6 +165,7 @@ class Sighting:
     mixed: bool = False  # it has spread from the elements that first held it
     absorbed_by: Site | None = None
     rivals: list[Site] = field(default_factory=list)  # other origins that reached the same elements
+    trends: list[Trend] = field(default_factory=list)
 
 
 @dataclass
@@ -210,6 +247,7 @@ class Record:
     parent: int
     host: str
     version: int = VERSION
+    framework: str = "PyTorch"
     rank: int | None = None
     steps: int = 0
     good_steps: int = 0  # optimizer steps that left the loss and the parameters finite
@@ -217,7 +255,8 @@ class Record:
     traced_from: int | None = None  # a step
     operators: int = 0  # traced
     kernels: int = 0  # launches of Triton and CuPy kernels that were checked
-    compile_turned_off: bool = False
+    compiled_calls: int = 0  # of compiled regions and jitted functions, whose results were checked
+    compile_turned_off: bool = False  # before PyTorch 2.9, the compiler gives way to any dispatch mode
     scaling: Scaling | None = None
     sightings: list[Sighting] = field(default_factory=list)
     compared: dict[str, int] = field(default_factory=dict)  # calls recomputed on the CPU, by type of device

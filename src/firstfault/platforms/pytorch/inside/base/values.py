@@ -1,18 +1,19 @@
 """Find and summarise the NaN and Inf values in tensors."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .record import ValueKind, Values
+from .record import ValueKind, Values, kind_of
 
 FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _NO_VALUES = frozenset({"meta", "xla", "lazy"})  # reading these fails, or compiles and runs a graph
 _PLAIN = (Tensor, torch.nn.Parameter)
-_NUMBERS = (int, float, bool)
+_NO_TENSORS = frozenset({int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout})
 _STRIDED = torch.strided
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
@@ -41,7 +42,7 @@ def stored_in(items: Iterable[Any]) -> list[Tensor]:
     """`stored` of each tensor in nested arguments or results. Optimizers pass long lists, so this is tuned for them."""
     found = []
     for item in items:
-        if type(item) in _NUMBERS:
+        if type(item) in _NO_TENSORS:
             continue
         if type(item) in _PLAIN and item.layout is _STRIDED and (item.is_cuda or item.is_cpu) and not item.is_nested:
             found.append(item)
@@ -85,10 +86,20 @@ def peaks_on_device(tensors: list[Tensor]) -> Tensor:
     return torch.stack(torch._foreach_norm(tensors, math.inf))
 
 
-def kind_of(value: float) -> ValueKind:
-    if math.isfinite(value):
-        return ValueKind.FINITE
-    return ValueKind.NAN if math.isnan(value) else ValueKind.PLUS if value > 0 else ValueKind.MINUS
+def peaks_of(tensors: Sequence[Tensor | None]) -> list[float]:
+    """`peak` of each, with one wait for each device and type. It is 0 for those that cannot hold a NaN."""
+    peaks = [0.0] * len(tensors)
+    groups: defaultdict[object, dict[int, Tensor]] = defaultdict(dict)
+    for at, tensor in enumerate(tensors):
+        if tensor is not None and (values := floats(tensor)) is not None:
+            if values.is_cuda:
+                groups[values.get_device(), values.dtype][at] = values
+            else:
+                peaks[at] = peak(values)
+    for group, answer in [(group, peaks_on_device(list(group.values()))) for group in groups.values()]:
+        for at, value in zip(group, answer.tolist(), strict=True):
+            peaks[at] = value
+    return peaks
 
 
 def kinds_in(tensor: Tensor) -> list[ValueKind]:

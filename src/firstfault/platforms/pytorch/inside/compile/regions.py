@@ -4,6 +4,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,7 @@ class _ThreadState(threading.local):
 class Regions:
     def __init__(self, journal: Journal) -> None:
         self.watchers: list[RegionWatcher] = []
+        self.around: Callable[[], AbstractContextManager[None]] = nullcontext  # each call of compiled code
         self._journal = journal
         self._thread = _ThreadState()
         self._tell = safe_hook(journal, _WHAT, self._call_watcher)
@@ -94,7 +96,8 @@ class Regions:
             watchers = () if capturing or self._thread.in_watcher else self.watchers
             afters = [self._tell(watcher.before, region, (*args, *region.constants)) for watcher in watchers]
             try:
-                outputs = compiled(*args)
+                with self.around():
+                    outputs = compiled(*args)
             except BaseException as error:
                 hide_frame(error)
                 raise

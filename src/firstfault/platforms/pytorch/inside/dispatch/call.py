@@ -10,6 +10,7 @@ from ..base.operators import Operator
 from ..base.values import FLOATS, stored_in
 from .call_sites import RawSite
 
+_STRIDED = torch.strided
 _MOST_ELEMENTS_COPIED = 1 << 24
 
 
@@ -50,7 +51,9 @@ class Call:
 
     def returned(self, result: Any) -> None:
         operator = self.operator
-        if operator.written and (result is None or isinstance(result, Tensor)):
+        if not self.written and type(result) is Tensor and result.is_cuda and result.layout is _STRIDED:
+            self.outputs = [] if result.is_nested else [result]
+        elif operator.written and (result is None or isinstance(result, Tensor)):
             self.outputs = self.written
         else:
             results = stored_in((result,))

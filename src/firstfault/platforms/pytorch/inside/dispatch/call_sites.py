@@ -1,9 +1,11 @@
 """Find an operator's call site: line, module, phase and step. In backward, the line is the forward call's."""
 
+import contextlib
 import itertools
 import sys
 import threading
 from array import array
+from collections.abc import Iterator
 
 import torch
 
@@ -42,6 +44,7 @@ class _Makers:
 class _ThreadState(threading.local):
     next_node = 0
     loading = False
+    code: Code | None = None  # of the graph's node that is being replayed
 
 
 class CallSites:
@@ -60,18 +63,30 @@ class CallSites:
 
     def here(self, in_place: bool) -> RawSite:
         running, training, node = _current_node(), self._training, None
-        user, library = innermost(sys._getframe(2), running is not None)
-        code = (user, library, self._running.name)
+        thread, module = self.thread, self._running
+        if (code := thread.code) is None:
+            user, library = innermost(sys._getframe(2), running is not None, module.called_from)
+            code = (user, library, module.name)
         # Checkpointing runs forward code inside a backward node.
-        if running is not None and not (torch.is_grad_enabled() and owner_of(caller()) is not Owner.ENGINE):
+        if thread.code is not None:
+            phase = "forward"
+        elif running is not None and not (torch.is_grad_enabled() and owner_of(caller()) is not Owner.ENGINE):
             phase, node = "backward", (running.name(), running._sequence_nr(), _current_pass())
-        elif self.thread.loading:
+        elif thread.loading:
             phase = "input"
         else:  # a closure, which step() may call, turns gradients back on
             phase = "optimizer" if training.thread.stepping and not torch.is_grad_enabled() else "forward"
-        if (next_node := _next_node_number()) != self.thread.next_node:
+        if (next_node := _next_node_number()) != thread.next_node:
             self._made_nodes(next_node, (node and self._maker(node)) or code, in_place)
         return code, phase, training.step if running is None else training.step_of_backward(), node
+
+    @contextlib.contextmanager
+    def standing_at(self, code: Code) -> Iterator[None]:
+        self.thread.code = code
+        try:
+            yield
+        finally:
+            self.thread.code = None
 
     def _made_nodes(self, next_node: int, code: Code, in_place: bool) -> None:
         makers = self._makers.get(threading.get_ident())

@@ -15,13 +15,15 @@ from torch.utils.data._utils import fetch
 from ..base.frames import hide_frame
 from ..base.journal import Journal
 from ..base.operators import Operator, Role
-from ..base.safe_hooks import note_failure, precede, safe_hook, unobserved
+from ..base.safe_hooks import _never_compile, note_failure, precede, safe_hook, unobserved
 from ..base.values import tensors_in
 from ..training.modules import Modules
 from .call import Call
 from .call_sites import CallSites
 
 _SECONDS_FOR_GLOO = 0.1
+_next_node_number = torch._C._autograd._get_sequence_nr
+_stack_size = torch._C._len_torch_dispatch_stack
 _VIEWS, _READS = Role.VIEWS, Role.READS  # a member of an enum is slow to look up
 
 
@@ -38,8 +40,8 @@ class Check:
     def reading(self, tensor: Tensor, method: str) -> None:
         """The program is taking values out of PyTorch."""
 
-    def loaded(self, batch: object) -> None:
-        """A DataLoader has made a batch."""
+    def loaded(self, batch: object, indices: object) -> None:
+        """A DataLoader has made a batch, of the samples with these indices in its dataset."""
 
     def settle(self) -> None:
         """Finish all pending checks, and release the program's tensors."""
@@ -53,33 +55,40 @@ class Tracing(TorchDispatchMode):
         self.checks: list[Check] = []
         self.on = False
         self._journal = journal
-        self._sites = sites
+        self._sites, self._thread = sites, sites.thread
         self._modules = modules
         self._operators: dict[int, Operator] = {}
         self._capturing = False
-        self._compiles = False
+        self._aside: set[int] = set()  # the threads from whose stack it has been taken for a while
         self._tell = safe_hook(journal, "some operators", self._tell_checks)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # True would import the compiler, which takes seconds
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or the compiler would give way to this mode
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if types and any(hasattr(subclass, "__tensor_flatten__") for subclass in types):
             return NotImplemented  # DTensor and its like then call us again with the tensors that they wrap
-        watching = self.on and not (self._capturing or self._journal.device_failed)
-        call = self._own_work_before(func, args, kwargs) if watching else None
+        operator, call = self._operators.get(id(func)), None
+        if self.on and not (self._capturing or self._journal.device_failed):
+            self._journal.record.operators += 1
+            # Half of all operators are views, which matter only if they made an autograd node.
+            if operator is None or operator.role is not _VIEWS or _next_node_number() != self._thread.next_node:
+                call = self._own_work_before(func, args, kwargs)
         try:
-            if call is None:
-                return func(*args, **kwargs)
-            result = call.operator.run(*args, **kwargs)
+            result = (func if operator is None else operator.run)(*args, **kwargs)
         except Exception as error:
             if call is None or not self._may_try_again(call, error):
                 hide_frame(error)
                 raise
             result = func(*args, **kwargs)
-        self._own_work_after(call, result)
+        if call is not None:
+            self._own_work_after(call, result)
         return result
 
     def _own_work_after(self, call: Call, result: Any) -> None:
@@ -93,7 +102,6 @@ class Tracing(TorchDispatchMode):
     def _own_work_before(self, func: Any, args: Any, kwargs: Any) -> Call | None:
         try:
             operator = self._operators.get(id(func)) or self._operators.setdefault(id(func), Operator(func))
-            self._journal.record.operators += 1
             role = operator.role
             if role is _VIEWS:
                 self._sites.note_nodes()
@@ -136,13 +144,50 @@ class Tracing(TorchDispatchMode):
         with _disable_current_modes() if _get_current_dispatch_mode_stack() == [self] else contextlib.nullcontext():
             yield
 
+    def settle(self) -> None:
+        self._tell("settle")
+
+    def step_aside(self) -> None:
+        """Leave this thread's stack, so that what follows runs exactly as it would without us, and as fast."""
+        if _stack_size() == 1 and torch._C._get_dispatch_stack_at(0) is self:
+            torch._C._pop_torch_dispatch_stack(None)
+            self._aside.add(threading.get_ident())
+
+    @property
+    def is_aside(self) -> bool:
+        return threading.get_ident() in self._aside
+
+    def step_back_in(self) -> None:
+        if (thread := threading.get_ident()) in self._aside:
+            self._aside.discard(thread)
+            if not _stack_size():
+                torch._C._push_on_torch_dispatch_stack(self)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Run compiled code, whose kernels and scratch buffers are not operators of the program's."""
+        already = self.is_aside
+        self.step_aside()
+        try:
+            yield
+        finally:
+            if not already:
+                self.step_back_in()
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Trace work of our own, from a hook that has taken every mode off the stack."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
     def begin(self, step: int) -> None:
         self.on = True
-        self._modules.install()  # only now, since compiled code must not see it
+        self._modules.install()
         self._journal.record.traced_from = step
         self._enter_in_this_thread()
-        if self._compiles:
-            self._stop_compiling()
         self._journal.save()
 
     def end(self) -> None:
@@ -165,8 +210,8 @@ class Tracing(TorchDispatchMode):
             self._watch_fetcher(fetcher)
         # These read values with no operator that a mode sees.
         for method, label in (("tolist", "tolist()"), ("numpy", "numpy()"), ("__repr__", "print()")):
-            precede(Tensor, method, lambda tensor, *_, label=label: self._tell("reading", tensor, label))
-        precede(torch, "save", lambda saved=None, *_: self._tell_each("reading", saved, "torch.save()"))
+            precede(Tensor, method, hook(lambda tensor, *_, label=label: self._tell("reading", tensor, label)))
+        precede(torch, "save", hook(lambda saved=None, *_: self._tell_each("reading", saved, "torch.save()")))
         # A sharded model frees memory this way while tensors still point into it.
         precede(torch.UntypedStorage, "resize_", lambda *_: self._tell("settle"))
         precede(torch.cuda.CUDAGraph, "capture_begin", hook(self._before_capture))
@@ -195,23 +240,15 @@ class Tracing(TorchDispatchMode):
                 raise
             finally:
                 thread.loading = outer
-            self._tell("loaded", batch)
+            self._tell("loaded", batch, args[1] if fetcher is fetch._MapDatasetFetcher and args[1:] else None)
             return batch
 
         fetcher.fetch = fetch_batch
 
     def _before_compile(self, *_: object) -> None:
-        self._compiles = True
-        if self.on:
-            self._stop_compiling()
-
-    def _stop_compiling(self) -> None:
-        if not self._journal.record.compile_turned_off:
+        if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
             self._journal.record.compile_turned_off = True
             self._journal.save()
-            # Under a mode the compiler gives way by itself, but raises an error where fullgraph=True.
-            if hasattr(torch.compiler, "set_stance"):
-                torch.compiler.set_stance("force_eager")
 
     def _before_capture(self, *_: object) -> None:
         self._tell("settle")
@@ -220,6 +257,9 @@ class Tracing(TorchDispatchMode):
 
     def _after_capture(self, *_: object) -> None:
         self._capturing = False
+
+
+_never_compile(Tracing.__torch_dispatch__)
 
 
 def _accept_ctc_lengths_on_cpu() -> None:

@@ -80,6 +80,14 @@ class Harm(Listener):
                 self._bad_loss = self._sinks.reached(Sink.LOSS, traces)
             self._ledger.held.purge()
 
+    def root(self, output: Tensor) -> None:
+        """Forward was bad first, so backward is not to blame for what it makes of these values."""
+        if self.on:
+            with self._queue.lock:
+                self._queue.settle()
+                for trace in self._traces(output):
+                    trace.source.reached_loss = True
+
     def stepped(self, optimizer: Optimizer) -> None:
         if not self.on:
             return

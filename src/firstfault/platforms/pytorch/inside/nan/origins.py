@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..base import operators
 from ..base.record import How, Origin, Site, ValueKind, Values
-from ..base.values import first_index, kinds_in, summarise
+from ..base.values import elements, first_index, kinds_in, summarise
 from ..dispatch.call import Call
 from ..dispatch.capsule import KeptCall, widened
 from ..dispatch.operands import describe_operands
@@ -21,14 +21,26 @@ def made(call: Call, site: Site, output: Tensor, kind: ValueKind, bad: Tensor, h
     origin = Origin(site, kind, how or _how(call, kind, operands), str(output.device), index=index, operands=operands)
     origin.result = summarise("result", output)
     origin.empty_ratio = kind is ValueKind.NAN and _is_empty_ratio(call)
+    origin.masked_rows = _masked_rows(call)
     position = next(at for at, other in enumerate(call.outputs) if other is output)
-    return Source(origin, KeptCall.of(call), position)
+    return Source(origin, KeptCall.of(call), position, (call.place[0], call.operator.name))
 
 
 def found(site: Site, tensor: Tensor, kind: ValueKind, how: How) -> Source:
     """Describe the origin of a value that no traced operator computed."""
-    result = None if how is How.LITERAL else summarise("result", tensor)
-    return Source(Origin(site, kind, how, str(tensor.device), result))
+    if how is How.LITERAL:
+        return Source(Origin(site, kind, how, str(tensor.device)))
+    index = first_index(elements(tensor, kind))
+    return Source(Origin(site, kind, how, str(tensor.device), summarise("result", tensor), index))
+
+
+def _masked_rows(call: Call) -> int:
+    """Count the queries that an attention operator's mask leaves no key for."""
+    masks = (item for name, item in call.named_arguments() if name in ("attn_bias", "attn_mask", "bias"))
+    mask = next(masks, None) if "attention" in call.operator.base else None
+    if not isinstance(mask, Tensor) or not mask.is_floating_point() or not mask.numel():
+        return 0
+    return int((mask.amax(-1) <= torch.finfo(mask.dtype).min / 2).sum())
 
 
 def _how(call: Call, kind: ValueKind, operands: list[Values]) -> How:

@@ -118,6 +118,8 @@ class Propagation:
             return How.UNMASKED if takes_in else None
         # Forward got away with it, as in the branch that where() leaves out, but backward does not.
         saved = self.site.phase == "backward" and origin.site.phase in ("input", "forward") and not source.reached_loss
+        # An overflow that forward then clamped or squashed, rather than left out, was a fault already.
+        saved = saved and not source.squashed
         return How.UNDEFINED if saved and not operator.moves and origin.how is not How.RECEIVED else None
 
     def _begin(self, output: Tensor, kind: ValueKind, chosen: Tensor) -> Trace:

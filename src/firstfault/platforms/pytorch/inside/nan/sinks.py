@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from ..base.frames import as_line, current_spot
 from ..base.journal import Journal
-from ..base.record import Capsule, Sighting, Sink
+from ..base.record import Capsule, How, Sighting, Sink
 from ..dispatch.capsule import CapsuleStore
 from ..training.loop import Training
 from ..training.monitor import Monitor
+from .growth import Growth
 from .origins import confirm
 from .traces import Source, Trace
 
@@ -18,7 +19,10 @@ _ALWAYS_SAVED = (Sink.LOSS, Sink.PARAMETER, Sink.STATE, Sink.BUFFER, Sink.REJECT
 
 
 class Sinks:
-    def __init__(self, journal: Journal, training: Training, monitor: Monitor, capsules: CapsuleStore) -> None:
+    def __init__(
+        self, journal: Journal, training: Training, monitor: Monitor, growth: Growth, capsules: CapsuleStore
+    ) -> None:
+        self._growth = growth
         self._journal = journal
         self._training = training
         self._monitor = monitor
@@ -47,12 +51,13 @@ class Sinks:
             name=name(),
             line=as_line(current_spot()),
             differentiable=grad,
-            losses=self._monitor.history.losses(),
+            losses=self._monitor.history.values(),
             origin=origin,
             chain=list(trace.chain),
             mixed=trace.mixed,
             absorbed_by=trace.absorbed_by,
             rivals=[rival for rival in rivals.values() if rival is not site],
+            trends=self._growth.trends(trace.source) if origin.how is How.OVERFLOW else [],
         )
         self._journal.add(key, sighting)
         if self._saved < _MOST_CAPSULES or sink in _ALWAYS_SAVED:

@@ -12,7 +12,7 @@ from ..base.forks import per_process
 from ..base.frames import Owner, caller, owner_of
 from ..base.operators import Role
 from ..base.record import How, Site, ValueKind
-from ..base.values import stored, stored_in
+from ..base.values import first_index, stored, stored_in
 from ..dispatch.call import Call
 from ..dispatch.call_sites import CallSites
 from ..dispatch.launches import Effect
@@ -20,24 +20,31 @@ from ..dispatch.mode import Check
 from ..training.loop import Training
 from . import absorption
 from .absorption import Fate
+from .growth import Growth
 from .harm import Harm
 from .propagation import Propagation
 from .storages import Ledger
 from .traces import Trace, fills_storage
 from .window import Window
 
+_COMPUTES = Role.COMPUTES  # a member of an enum is slow to look up
+_LONGEST_INDEX = 100
+
 
 class Tracer(Check):
-    def __init__(self, training: Training, sites: CallSites, make_harm: Callable[[Ledger, "Tracer"], Harm]) -> None:
+    def __init__(
+        self, training: Training, sites: CallSites, growth: Growth, make_harm: Callable[[Ledger, "Tracer"], Harm]
+    ) -> None:
+        self.growth = growth
         self._training = training
         self._sites = sites
-        self._ledger = Ledger(sites)
+        self.ledger = Ledger(sites)
         per_process(self._begin)
-        self.harm = make_harm(self._ledger, self)
+        self.harm = make_harm(self.ledger, self)
 
     def _begin(self) -> None:
         self.lock = threading.RLock()
-        self._window = Window(self._examine)
+        self._window = Window(self._examine, self.growth.result)
 
     def before(self, call: Call) -> None:
         operator = call.operator
@@ -54,7 +61,7 @@ class Tracer(Check):
     def after(self, call: Call) -> None:
         operator = call.operator
         with self.lock:
-            if operator.role is Role.COMPUTES and not operator.may_view:
+            if operator.role is _COMPUTES and not operator.may_view:
                 if call.outputs:
                     self._window.add(call)
             elif operator.role is Role.ALLOCATES:
@@ -67,7 +74,7 @@ class Tracer(Check):
 
     def launched(self, call: Call, effects: dict[int, Effect]) -> None:
         """A kernel of the program's own has run, and done this to its arguments."""
-        ledger = self._ledger
+        ledger = self.ledger
         with self.lock:
             self._window.settle()
             # What `empty` left in an output is no input.
@@ -91,17 +98,23 @@ class Tracer(Check):
             self.harm.raised(call, error)
 
     def reading(self, tensor: Tensor, method: str) -> None:
-        if (held := stored(tensor)) is not None and (held.is_cuda or self._ledger.held.get(held)):
+        if (held := stored(tensor)) is not None and (held.is_cuda or self.ledger.held.get(held)):
             by_program = owner_of(caller()) in (Owner.USER, Owner.LIBRARY, Owner.PLUMBING)
             if by_program:
                 with self.lock:
                     self._window.settle()
                     self.harm.read(held, method)
 
-    def loaded(self, batch: object) -> None:
-        if torch.utils.data.get_worker_info() is not None:
-            with self.lock:
-                self.harm.batch_made(stored_in([batch]))
+    def loaded(self, batch: object, indices: object) -> None:
+        with self.lock:
+            tensors = stored_in([batch])
+            for tensor in filter(self.ledger.held.get, tensors):
+                for inflow in self.ledger.inflows(tensor, tensor, None):
+                    origin = inflow.trace.source.origin
+                    if origin.site.phase == "input" and origin.sample is None:
+                        origin.sample = _sample(inflow.elements(), indices)
+            if torch.utils.data.get_worker_info() is not None:
+                self.harm.batch_made(tensors)
 
     def settle(self) -> None:
         with self.lock:
@@ -110,13 +123,13 @@ class Tracer(Check):
     def _unfilled(self, call: Call, how: How, tensors: list[Tensor]) -> None:
         for tensor in tensors:
             if tensor.is_floating_point():
-                self._ledger.unfilled.set(tensor, (how, call.place, call.operator.name))
+                self.ledger.unfilled.set(tensor, (how, call.place, call.operator.name))
 
     def _examine(self, call: Call, suspects: set[int]) -> None:
-        ledger = self._ledger
+        ledger = self.ledger
         # Many programs hold a mask for ever, and most calls have nothing to do with it.
         touched = suspects and not suspects.isdisjoint(map(id, call.outputs))
-        if touched or (ledger.held.entries and ledger.held.has_any(stored_in((call.args, call.kwargs)))):
+        if touched or (ledger.held.entries and ledger.held.has_operand(call.args, call.kwargs)):
             for part in call.parts():
                 suspect = any(id(output) in suspects for output in part.outputs)
                 if suspect or any(ledger.held.get(tensor) for tensor in part.inputs() + part.written):
@@ -147,7 +160,7 @@ class Tracer(Check):
             traces += self._absorbed(propagation, output, traces)
             traces += [mark.through(propagation.site, ValueKind.FINITE, mixes=True) for mark in propagation.marks]
             # A write through a view leaves the rest of the storage as it was.
-            self._ledger.store(output, traces, replace=fills_storage(output))
+            self.ledger.store(output, traces, replace=fills_storage(output))
 
     def _absorbed(self, propagation: Propagation, output: Tensor, came_out: list[Trace]) -> list[Trace]:
         """Act on the values that did not come out, and give the traces of those that left a wrong result."""
@@ -158,6 +171,8 @@ class Tracer(Check):
             if trace.source in survivors:
                 continue
             fate = absorption.fate(propagation, inflow, output)
+            if trace.source.origin.how is How.OVERFLOW and output.is_floating_point():
+                trace.source.squashed |= not propagation.call.operator.moves and fate is not Fate.REPAIRED
             if output.dtype is torch.bool and fate is not Fate.HARMLESS:
                 self.harm.inspected(trace, inflow.tensor if fate is Fate.TESTED else None)
             if fate is Fate.TESTED:
@@ -169,6 +184,15 @@ class Tracer(Check):
             if fate is Fate.CLAMPED:
                 self.harm.clamped(dataclasses.replace(trace, absorbed_by=propagation.site))
         return hidden
+
+
+def _sample(bad: Tensor, indices: object) -> str | None:
+    """Return the dataset's index of the first sample in a batch that has a bad element."""
+    if not isinstance(indices, list):
+        return None if indices is None else str(indices)[:_LONGEST_INDEX]
+    if len(indices) != 1 and bad.shape[:1] != (len(indices),):
+        return None
+    return str(indices[first_index(bad)[0] if len(indices) > 1 else 0])[:_LONGEST_INDEX]
 
 
 def _is_view(call: Call) -> bool:

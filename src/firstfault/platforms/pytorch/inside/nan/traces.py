@@ -2,24 +2,33 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ..base.history import lengthened
 from ..base.record import Hop, How, Origin, Site, ValueKind
-from ..base.values import elements
+from ..base.values import elements, stored_in
 
 if TYPE_CHECKING:
     from ..dispatch.capsule import KeptCall
 
-_LONGEST_CHAIN = 10
 _MOST_OF_A_KIND = 3  # in one storage
+_PLAIN, _STRIDED = (Tensor, torch.nn.Parameter), torch.strided
 _FIRST_PURGE = 256
-_BLAME = {How.OVERFLOW: 0, How.UNDEFINED: 1, How.UNWRITTEN: 1, How.ARRIVAL: 2, How.RECEIVED: 3, How.UNSEEN: 4}
+_BLAME = {
+    How.OVERFLOW: 0,
+    How.COMPILED: 1,
+    How.UNDEFINED: 1,
+    How.UNWRITTEN: 1,
+    How.ARRIVAL: 2,
+    How.RECEIVED: 3,
+    How.UNSEEN: 4,
+}
 
 _serials = itertools.count()
 T = TypeVar("T")
@@ -32,13 +41,14 @@ class Source:
     origin: Origin
     kept: "KeptCall | None" = None
     output: int = 0  # which of the kept call's outputs holds it
+    result: object = None  # the key of the operator's results among the sizes of activations
     reached_loss: bool = False
+    squashed: bool = False  # it overflowed, and arithmetic made it finite again
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
     def deliberate(self) -> bool:
-        """An infinity that the program wrote, such as a mask."""
-        return self.origin.how in (How.LITERAL, How.UNMASKED) and self.origin.kind is not ValueKind.NAN
+        return self.origin.deliberate
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +69,8 @@ class Trace:
         return self.kind is ValueKind.FINITE, _BLAME.get(self.source.origin.how, 5), self.source.serial
 
     def through(self, site: Site, kind: ValueKind, mixes: bool) -> "Trace":
-        chain = [*self.chain, Hop(site, kind)]
-        if len(chain) > _LONGEST_CHAIN:
-            # Keep both ends and every change of kind.
-            steady = (at for at in range(3, len(chain) - 1) if chain[at].kind is chain[at - 1].kind)
-            at = next(steady, 3)
-            dropped, following = chain[at : at + 2]
-            chain[at : at + 2] = [Hop(following.site, following.kind, dropped.after + 1 + following.after)]
-        return dataclasses.replace(self, kind=kind, chain=tuple(chain), mixed=self.mixed or mixes, where=None)
+        chain = lengthened(self.chain, Hop(site, kind))
+        return dataclasses.replace(self, kind=kind, chain=chain, mixed=self.mixed or mixes, where=None)
 
     def confined_to(self, tensor: Tensor, chosen: Tensor) -> "Trace":
         where = torch.zeros(_capacity(tensor), dtype=torch.bool, device=tensor.device)
@@ -120,6 +124,17 @@ class ByStorage(Generic[T]):
 
     def has_any(self, tensors: Iterable[Tensor]) -> bool:
         return not self.entries.keys().isdisjoint([tensor.untyped_storage()._cdata for tensor in tensors])
+
+    def has_operand(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """`has_any` of an operator's arguments. It runs for every operator while the program holds a mask."""
+        entries = self.entries
+        for item in (*args, *kwargs.values()) if kwargs else args:
+            if type(item) in _PLAIN and item.layout is _STRIDED and not item.is_nested:
+                if item.untyped_storage()._cdata in entries:
+                    return True
+            elif isinstance(item, (Tensor, list, tuple)) and self.has_any(stored_in((item,))):
+                return True
+        return False
 
     def set(self, tensor: Tensor, fact: T) -> None:
         storage = tensor.untyped_storage()

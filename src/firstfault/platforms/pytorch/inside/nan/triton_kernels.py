@@ -117,7 +117,7 @@ class TritonKernels:
         module.Autotuner._bench = bench
 
     def _before(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        if not self._tracing.watching or self._thread.tuning or kwargs.get("warmup"):
+        if not self._tracing.watching or self._thread.tuning or kwargs.get("warmup") or self._tracing.is_aside:
             return None
         if self._tracer is None:
             self._journal.not_compared(function.fn.__name__, "they are Triton kernels, which have no CPU form")

@@ -17,22 +17,21 @@ from ..base.values import FLOATS, floats, peak, peaks_on_device
 from ..dispatch.call import Call
 
 Examine = Callable[[Call, set[int]], None]  # a call, and the ids of outputs that are not finite
+Note = Callable[[Call, float], None]  # a call, and the largest magnitude in its first output
 
 _MOST_CALLS = 128  # in a batch
 _SHARE_OF_MEMORY = 1 / 32  # of the device's, for the outputs of a batch
-_is_dense = torch.ops.aten.is_non_overlapping_and_dense.default
+_is_dense = torch.ops.aten.is_non_overlapping_and_dense.default._op
 
 
-def _non_finite(call: Call) -> set[int]:
+def _non_finite(call: Call, note: Note) -> set[int]:
     if len(call.outputs) > 1 and not any(map(Tensor.dim, call.outputs)):  # as an optimizer's step counts are
         with contextlib.suppress(TypeError):
             if math.isfinite(sum(map(Tensor.item, call.outputs))):
                 return set()
-    return {
-        id(output)
-        for output in call.outputs
-        if (values := floats(output)) is not None and not math.isfinite(peak(values))
-    }
+    peaks = {id(output): peak(values) for output in call.outputs if (values := floats(output)) is not None}
+    note(call, peaks.get(id(call.outputs[0]), 0))
+    return {output for output, value in peaks.items() if not math.isfinite(value)}
 
 
 class _Batch:
@@ -68,21 +67,20 @@ class _Batch:
                 self._answers.append((ids, answer))
             self._done.record(self._stream)
 
-    def non_finite(self) -> set[int]:
+    def peaks(self) -> dict[int, float]:
+        """Wait for the largest magnitude of each output, by its id."""
         self._done.synchronize()
         self._pool.return_event(self.device, self._done)
-        found = set()
+        found: dict[int, float] = {}
         for ids, answer in self._answers:
-            peaks = answer[: len(ids)].tolist()
+            found.update(zip(ids, answer.tolist(), strict=False))
             self._pool.return_tensor(answer)
-            if not math.isfinite(sum(peaks)):
-                found |= {output for output, value in zip(ids, peaks, strict=True) if not math.isfinite(value)}
         return found
 
 
 class Window:
-    def __init__(self, examine: Examine) -> None:
-        self._examine = examine
+    def __init__(self, examine: Examine, note: Note) -> None:
+        self._examine, self._note = examine, note
         self._pool = Pool()
         self._open: _Batch | None = None
         self._launched: _Batch | None = None
@@ -96,14 +94,14 @@ class Window:
         elif first.is_cuda:
             self._queue(call, first.get_device())
         else:
-            self._examine(call, _non_finite(call))
+            self._examine(call, _non_finite(call, self._note))
 
     def _add_transfer(self, call: Call) -> None:
         self.settle()
         for tensor in call.inputs():
             if tensor.is_cuda:
                 torch.cuda.current_stream(tensor.device).synchronize()  # the copy may be non-blocking
-        self._examine(call, _non_finite(call))
+        self._examine(call, _non_finite(call, self._note))
 
     def _queue(self, call: Call, device: int) -> None:
         handle = torch._C._cuda_getCurrentRawStream(device)
@@ -130,8 +128,10 @@ class Window:
 
     def _resolve(self, batch: _Batch | None) -> None:
         if batch is not None:
-            suspects = batch.non_finite()
+            peaks = batch.peaks()
+            suspects = {output for output, value in peaks.items() if not math.isfinite(value)}
             for call in batch.calls:
+                self._note(call, peaks.get(id(call.outputs[0]), 0))
                 self._examine(call, suspects)
 
     def settle(self) -> None:

@@ -25,6 +25,9 @@ class Listener:
     def loss(self, loss: Tensor) -> None:
         """A backward pass is about to start from this one value, as it was before any scaling."""
 
+    def root(self, output: Tensor) -> None:
+        """A backward pass is about to start from these values, which are no single loss."""
+
     def stepping(self, optimizer: Optimizer) -> None:
         """The optimizer is about to step."""
 
@@ -43,6 +46,7 @@ class Listener:
 
 class _ThreadState(threading.local):
     stepping = False
+    has_closure = False  # the optimizer's step runs forward and backward too
     updating = False  # GradScaler is ending an iteration, and not just being given a new scale
 
 
@@ -116,6 +120,8 @@ class Training:
             loss = stored(output) if isinstance(output, Tensor) else None
             if loss is not None and loss.numel() == 1 and loss.is_floating_point():
                 self._tell("loss", loss)
+            elif loss is not None:
+                self._tell("root", loss)
         self._passes += 1
         if not self._has_optimizer:
             self._next_step()
@@ -124,7 +130,8 @@ class Training:
         """With no optimizer, a step ends as its backward pass starts."""
         return self.step - 1 if self.step and not self._has_optimizer else self.step
 
-    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _before_step(self, optimizer: Optimizer, args: Sequence[object], kwargs: dict[str, object]) -> None:
+        self.thread.has_closure = any(map(callable, (*args[1:], *kwargs.values())))
         self._has_optimizer = self.thread.stepping = True
         self._tell("stepping", optimizer)
 
@@ -132,6 +139,11 @@ class Training:
         self.thread.stepping = False
         self._tell("stepped", optimizer)
         if not self._scaler_ends_step and self._ends_iteration(optimizer):
+            self._next_step()
+
+    def updated_in_compiled_code(self) -> None:
+        """End the step when a compiled region has written to parameters, since a compiled optimizer skips our hooks."""
+        if self._passes and not (self.thread.stepping or self._scaler_ends_step):
             self._next_step()
 
     def _ends_iteration(self, optimizer: Optimizer) -> bool:

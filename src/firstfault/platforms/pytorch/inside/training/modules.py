@@ -8,15 +8,17 @@ import threading
 import weakref
 from collections.abc import Iterator
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..base.frames import hide_frame
+from ..base.frames import Spot, hide_frame, innermost
 from ..base.journal import Journal
-from ..base.safe_hooks import safe_hook
+from ..base.safe_hooks import _is_compiling, _never_compile, precede, safe_hook
 
+_in_backward = torch._C._current_graph_task_id
 _UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
 
 
@@ -63,6 +65,7 @@ def _forward_code(module: Module) -> CodeType | None:
 
 class _Running(threading.local):
     name: str | None = None
+    called_from: tuple[CodeType, Spot | None, Spot | None] | None = None  # as `innermost` takes it
 
 
 class Modules:
@@ -81,7 +84,10 @@ class Modules:
         # Global forward hooks would do, but torch.compile and several libraries warn about them.
         @functools.wraps(original)
         def call_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
-            outer = running.name
+            if _is_compiling():
+                return original(module, *args, **kwargs)
+            outer, called_from = running.name, running.called_from
+            running.called_from = (code, *innermost(sys._getframe(1), _in_backward() != -1, called_from))
             running.name = names.get(id(module)) or self._learn(module, outer)
             try:
                 return original(module, *args, **kwargs)
@@ -89,9 +95,15 @@ class Modules:
                 hide_frame(error)
                 raise
             finally:
-                running.name = outer
+                running.name, running.called_from = outer, called_from
 
-        Module._call_impl = call_module  # type: ignore[method-assign, assignment]
+        code = cast(Any, call_module).__code__
+        _never_compile(call_module, or_callees=False)
+        _never_compile(innermost)
+        use = functools.partial(setattr, Module, "_call_impl")
+        use(call_module)
+        # Module.compile() compiles this method, and has to get the real one.
+        precede(Module, "compile", lambda *_: use(original), then=lambda *_: use(call_module))
 
     def buffers(self) -> Iterator[Tensor]:
         """Those of every module that has run."""

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from functools import partial
 
 import torch
@@ -13,42 +13,19 @@ from torch.optim import Optimizer
 
 from ..base.forks import per_process
 from ..base.frames import Spot, as_line, current_spot
+from ..base.history import History, Sizes
 from ..base.journal import Journal
 from ..base.readback import Readback
-from ..base.record import Scaling, Sighting, Sink, ValueKind
-from ..base.values import floats, kind_of, peak, peaks_on_device, stored
+from ..base.record import Quantity, Scaling, Sighting, Sink, ValueKind, kind_of
+from ..base.values import floats, peak, peaks_on_device, stored
 from .loop import Listener, Training
 from .modules import name_of_tensor
 
-_RECENT_LOSSES = 100
-_EARLIER_LOSSES = 100
 # Checking the parameters costs the host about 0.5 ms, which a GPU's step can't hide.
 _STEPS_ALWAYS_CHECKED, _STEPS_ALWAYS_CHECKED_ON_A_GPU = 100, 10
 _SHARE_OF_TIME = 0.005  # after those, what it may take of the host's time
 _SKIPS_SAVED_AT_ONCE = 64  # in a row; later ones change no verdict
 _STEPS_UNTIL_RETIRED = 8  # a GradScaler that has been idle for longer is no longer in use
-
-
-class History:
-    """The latest losses, and an even sample of all those before."""
-
-    def __init__(self) -> None:
-        self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_LOSSES)
-        self._earlier: list[tuple[int, float]] = []
-        self._retired = 0
-        self._stride = 1
-
-    def add(self, step: int, loss: float) -> None:
-        if len(self._recent) == _RECENT_LOSSES:
-            if self._retired % self._stride == 0:
-                self._earlier.append(self._recent[0])
-            self._retired += 1
-            if len(self._earlier) > _EARLIER_LOSSES:
-                self._earlier, self._stride = self._earlier[::2], self._stride * 2
-        self._recent.append((step, loss))
-
-    def losses(self) -> list[tuple[int, float]]:
-        return [*self._earlier, *self._recent]
 
 
 _Groups = list[tuple[list[int], list[Tensor]]]  # the ids of parameters of one device and type, and their values
@@ -78,7 +55,9 @@ class Monitor(Listener):
         per_process(self._begin)
 
     def _begin(self) -> None:
-        self.history = History()
+        self.history: History[float] = History()
+        self.sizes = Sizes(Quantity.PARAMETER)  # by the id of the parameter
+        self.largest = 0.0  # of the magnitudes that any parameter has had
         self._readback = Readback()
         self._lock = threading.RLock()
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Watched] = weakref.WeakKeyDictionary()
@@ -136,6 +115,10 @@ class Monitor(Listener):
             if not self._readback.close():
                 self._journal.unwatched("the last steps, which the device had not finished when the program ended")
 
+    def name_of(self, parameter: int) -> str | None:
+        """Return the name of the parameter with that id."""
+        return next(filter(None, (watched.name_of(parameter) for watched in list(self._optimizers.values()))), None)
+
     def catch_up(self) -> None:
         """Handle the readbacks that have arrived."""
         with self._lock:
@@ -190,7 +173,11 @@ class Monitor(Listener):
     def _got_peaks(
         self, watched: _Watched, parameters: list[int], step: int, spot: Spot | None, peaks: list[float]
     ) -> None:
-        if self._parameters_lost or math.isfinite(sum(peaks)):
+        if self._parameters_lost:
+            return
+        self.largest = max(self.largest, *peaks)
+        self.sizes.at(step).update(zip(parameters, peaks, strict=True))
+        if math.isfinite(sum(peaks)):
             return
         for parameter, value in zip(parameters, peaks, strict=True):
             if math.isnan(value) or (math.isinf(value) and parameter not in watched.infinite_at_first):
@@ -237,7 +224,8 @@ class Monitor(Listener):
     ) -> Sighting:
         kind: ValueKind = kind_of(value)
         sighting = Sighting(sink, kind, step, time.time(), step, self._journal.record.good_steps, line=as_line(spot))
-        sighting.name, sighting.checked_before, sighting.losses = name, before, self.history.losses()
+        sighting.name, sighting.checked_before, sighting.losses = name, before, self.history.values()
+        sighting.trends = self.sizes.grown(step, self.name_of)
         self._journal.add(sink, sighting)
         return sighting
 

@@ -1,0 +1,56 @@
+"""Find the kernel into which Inductor fused an operator, from the code that it generated."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+_DIRECTION = re.compile(r"^# AOT ID: .*_(forward|inference|backward)", re.MULTILINE)
+_LAUNCH = re.compile(r"^\s+(?:\w+ = )?((?:triton|cpp)_\w+|extern_kernels\.\w+)(?:\.run)?\(")
+_NODES = re.compile(r"Source Nodes: \[(.*?)]")
+
+_not_the_programs: set[str] = set()  # files of generated code
+
+
+def _generated() -> list[Any]:
+    caches = sys.modules.get("torch._inductor.codecache")
+    return [module for module in caches.PyCodeCache.modules if hasattr(module, "call")] if caches else []
+
+
+@contextlib.contextmanager
+def compiling_our_own() -> Iterator[None]:
+    """Leave what is compiled in here out of later searches."""
+    before = {module.__file__ for module in _generated()}
+    try:
+        yield
+    finally:
+        _not_the_programs.update({module.__file__ for module in _generated()} - before)
+
+
+def kernel_of(node: str, operator: str, region: Collection[str], backward: bool) -> str | None:
+    """`region` has the names of all of the node's graph. None unless exactly one kernel fits."""
+    word = operator.rpartition(".")[2].strip("_")
+    by_node, by_name = set(), set()
+    for kernel, nodes in _launches(backward):
+        if node in nodes and (backward or not nodes.isdisjoint(set(region) - {node}) or len(nodes) == 1):
+            by_node.add(kernel)
+        elif not nodes and f"_{word}_" in kernel:  # a C++ kernel has no list of nodes, but is named after its operators
+            by_name.add(kernel)
+    found = by_node or by_name
+    return found.pop() if len(found) == 1 else None
+
+
+def _launches(backward: bool) -> Iterator[tuple[str, set[str]]]:
+    for module in _generated():
+        if module.__file__ in _not_the_programs or not Path(module.__file__).is_file():
+            continue
+        source, nodes = Path(module.__file__).read_text(), set[str]()
+        if (direction := _DIRECTION.search(source)) and (direction[1] == "backward") == backward:
+            for line in source.splitlines():
+                if listed := _NODES.search(line):
+                    nodes = set(listed[1].split(", "))
+                elif launch := _LAUNCH.match(line):
+                    yield launch[1], nodes
+                    nodes = set()

@@ -1,0 +1,53 @@
+"""Keep the sizes of activations and gradients over the steps, which checking them for NaN gives at no extra cost."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from ..base.history import Sizes
+from ..base.record import Quantity, Trend
+from ..compile import graphs
+from ..compile.regions import Region
+from ..dispatch.call import Call
+from ..training.loop import Training
+from ..training.monitor import Monitor
+from .traces import Source
+
+
+class Growth:
+    def __init__(self, training: Training, monitor: Monitor) -> None:
+        self.gradients = Sizes(Quantity.GRADIENT)  # by the id of the parameter
+        self._activations = Sizes(Quantity.ACTIVATION)  # by the code and the operator, or the region and the result
+        self._training, self._monitor = training, monitor
+
+    def result(self, call: Call, peak: float) -> None:
+        code, phase, step, _ = call.place
+        if phase == "forward":
+            peaks, key = self._activations.at(step), (code, call.operator.name)
+            if peak > peaks.get(key, 0):
+                peaks[key] = peak
+
+    def results(self, region: Region, phase: str, peaks: Sequence[float]) -> None:
+        if phase == "forward" and peaks:
+            self._activations.at(self._training.step)[region] = max(peaks)
+
+    def trends(self, source: Source) -> list[Trend]:
+        step = source.origin.site.step
+        return [
+            *self._monitor.sizes.grown(step, self._monitor.name_of),
+            *self.gradients.grown(step, self._monitor.name_of),
+            *self._activations.grown(step, _name_of_activation, source.result),
+        ]
+
+
+def _name_of_activation(key: Any) -> str:
+    if isinstance(key, Region):
+        line = graphs.first_site(key.graph, "", 0).line
+        return "compiled code" + (f" at {PurePath(line.file).name}:{line.line}" if line else "")
+    (user, library, module), operator = key
+    spot = user or library
+    return (
+        f"{operator}"
+        + (f" in {module}" if module else "")
+        + (f" at {PurePath(spot[0]).name}:{spot[1]}" if spot else "")
+    )

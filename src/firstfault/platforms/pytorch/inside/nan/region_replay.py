@@ -1,0 +1,217 @@
+"""Run a compiled region's graph eagerly under the tracer, to find the operator behind a NaN or Inf in its results."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ..base.journal import Journal
+from ..base.record import How, Origin, Site, ValueKind
+from ..base.safe_hooks import unobserved
+from ..base.values import kinds_in, stored, tensors_in
+from ..compile import graphs
+from ..compile.inputs import generators, isolated
+from ..compile.kernels import kernel_of
+from ..compile.regions import Region
+from ..dispatch.call_sites import CallSites
+from ..dispatch.mode import Tracing
+from . import origins
+from .miscompiles import Miscompiles
+from .tracer import Tracer
+from .traces import Source, Trace
+
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu")
+
+
+class RegionCall:
+    """One call's arguments, which are not copied, and the gradients that came back to its results."""
+
+    def __init__(self, region: Region, args: Sequence[Any]) -> None:
+        self.region, self.args = region, args
+        self.tensors = [value for value in args if isinstance(value, Tensor)]
+        self.written: list[Tensor] = []
+        self.seeds: dict[int, Tensor] = {}
+        self.nodes_left = 0
+        self.grad_enabled = torch.is_grad_enabled()
+        self.autocast = [
+            (kind, torch.get_autocast_dtype(kind)) for kind in _AUTOCAST_DEVICES if torch.is_autocast_enabled(kind)
+        ]
+        self._versions = self._current_versions()
+
+    def _current_versions(self) -> list[int]:
+        return [0 if tensor.is_inference() else tensor._version for tensor in self.tensors]
+
+    def find_written(self) -> list[Tensor]:
+        if (versions := self._current_versions()) != self._versions:
+            changes = zip(self.tensors, versions, self._versions, strict=True)
+            self.written = [tensor for tensor, now, before in changes if now != before]
+        return self.written
+
+    def is_intact(self) -> bool:
+        """Whether the arguments still hold what the call read."""
+        return bool(self.args) and self._current_versions() == self._versions
+
+    def keep_seed(self, result: int, position: int, gradients: Sequence[Tensor | None]) -> None:
+        if self.args and (gradient := gradients[position]) is not None:
+            self.seeds[result] = gradient
+
+    def node_done(self) -> None:
+        """The program may keep its autograd graph, and with it this object, long after the backward pass."""
+        self.nodes_left -= 1
+        if self.nodes_left <= 0:
+            self.args, self.tensors, self.written, self.seeds = (), [], [], {}
+
+
+@dataclasses.dataclass
+class _Outcome:
+    traces: list[list[Trace]] = dataclasses.field(default_factory=list)  # for each result
+    ran: bool = False
+    random: bool = False
+
+
+class Replay:
+    def __init__(self, journal: Journal, sites: CallSites, tracing: Tracing, tracer: Tracer) -> None:
+        self._journal, self._sites, self._tracing, self._tracer = journal, sites, tracing, tracer
+        self._ledger = tracer.ledger
+        self._miscompiles = Miscompiles()
+
+    def forward(self, call: RegionCall, results: Sequence[Tensor]) -> list[list[Trace]]:
+        def compute() -> list[Tensor | None]:
+            args = self._stand_ins(call)
+            written = [arg for arg, real in zip(args, call.args, strict=True) if any(real is t for t in call.written)]
+            return [*tensors_in(self._run(call, args)), *written]
+
+        outcome = self._attempt(call, compute)
+        return self._hand_over(call, "forward", outcome, results)
+
+    def backward(self, call: RegionCall, gradients: Sequence[Tensor | None]) -> list[list[Trace]]:
+        def compute() -> list[Tensor | None]:
+            args = self._stand_ins(call)
+            results = list(tensors_in(self._run(call, args)))
+            roots = [at for at in call.seeds if at < len(results) and results[at].requires_grad]
+            wanted = [arg for arg in tensors_in(args) if arg.requires_grad]
+            with torch.autograd.set_multithreading_enabled(False):
+                outputs, seeds = [results[at] for at in roots], [call.seeds[at] for at in roots]
+                return list(torch.autograd.grad(outputs, wanted, seeds, allow_unused=True))
+
+        outcome = self._attempt(call, compute) if call.args else _Outcome()
+        # The backend orders and splits the gradients in its own way, so each gets the likeliest trace of all.
+        outcome.traces = [[trace for traces in outcome.traces for trace in traces]] * len(gradients)
+        return self._hand_over(call, "backward", outcome, gradients)
+
+    def _attempt(self, call: RegionCall, compute: Callable[[], list[Tensor | None]]) -> _Outcome:
+        outcome = _Outcome()
+        try:
+            with isolated(), self._tracing.entered():
+                states = [generator.get_state().tolist() for generator in generators()]
+                results = compute()
+                self._tracing.settle()
+                outcome.random = states != [generator.get_state().tolist() for generator in generators()]
+                with unobserved():
+                    outcome.traces = [[] if result is None else self._traces(result) for result in results]
+            outcome.ran = True
+        except Exception as error:  # there may be no room for what the compiler had fused away
+            self._journal.unwatched(f"the inside of a compiled region ({type(error).__name__})")
+        return outcome
+
+    def _traces(self, result: Tensor) -> list[Trace]:
+        held = stored(result)
+        return [] if held is None else [dataclasses.replace(t, where=None) for t in self._ledger.held.get(held) or ()]
+
+    def _stand_ins(self, call: RegionCall) -> list[Any]:
+        """Parameters share their memory, and so their traces. The rest are copied: the graph may write to them."""
+
+        def stand_in(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            own, written = value.detach(), any(value is tensor for tensor in call.written)
+            if written and own.is_floating_point() and not self._traces(own):
+                with unobserved():  # only the result is left of it, which stands in where it is finite
+                    own = own.nan_to_num(0, 0, 0)
+            elif written or value.is_inference() or not isinstance(value, torch.nn.Parameter):
+                own = own.clone()
+            own.requires_grad_(value.requires_grad)
+            with torch.enable_grad():
+                return own if value.is_leaf else own.clone()
+
+        return [stand_in(value) for value in call.args]
+
+    def _run(self, call: RegionCall, args: list[Any]) -> Any:
+        outer = self._sites.here(False)[0]
+
+        def visit(node: Node, _: Mapping[Node, Any], run: Callable[[], Any]) -> Any:
+            site = graphs.site_of(node, "", 0)
+            line, library = ((at.file, at.line, at.function) if at else None for at in (site.line, site.library))
+            with self._sites.standing_at((line or outer[0], library, site.module or outer[2])):
+                return run()
+
+        with contextlib.ExitStack() as modes:
+            modes.enter_context(torch.set_grad_enabled(call.grad_enabled))
+            for kind, dtype in call.autocast:
+                modes.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+            return graphs.Walk(call.region.graph, visit).run(*args)
+
+    def _hand_over(
+        self, call: RegionCall, phase: str, outcome: _Outcome, results: Sequence[Tensor | None]
+    ) -> list[list[Trace]]:
+        """Give each real result the traces of its replayed twin, or an origin in the compiler."""
+        found, compiled = [], None
+        twins = outcome.traces if len(outcome.traces) == len(results) else [[] for _ in results]
+        for result, replayed in zip(results, twins, strict=True):
+            held = None if result is None else stored(result)
+            with unobserved():
+                kinds = [] if held is None else kinds_in(held)
+            traces = [trace for trace in replayed if trace.kind is ValueKind.FINITE and phase == "forward"]
+            for kind in kinds:
+                # Fused code may turn an infinity into NaN sooner or later than eager code does.
+                alike = [trace for trace in replayed if trace.kind is kind]
+                alike = alike or [t for t in replayed if not t.source.deliberate and t.kind is not ValueKind.FINITE]
+                if alike:
+                    traces.append(dataclasses.replace(min(alike, key=Trace.blame), kind=kind))
+                elif held is not None:
+                    compiled = compiled or self._made_by_compiler(call, phase, outcome, held, kind)
+                    traces.append(Trace(compiled, kind, mixed=True))
+            found.append(traces)
+        for source in {trace.source for traces in found for trace in traces}:
+            self._place_in_compiled_code(call.region, source.origin)
+        return found
+
+    def _made_by_compiler(
+        self, call: RegionCall, phase: str, outcome: _Outcome, result: Tensor, kind: ValueKind
+    ) -> Source:
+        site = self.site_of_region(call, phase)
+        comparable = outcome.ran and not outcome.random
+        if comparable and phase == "forward" and (origin := self._miscompiles.locate(call.region, call.args, site)):
+            return Source(origin)
+        with unobserved():
+            return origins.found(
+                site, result, kind, How.COMPILED if comparable and call.is_intact() else How.UNREPEATED
+            )
+
+    def site_of_region(self, call: RegionCall, phase: str) -> Site:
+        step = self._sites.here(False)[2]
+        first = graphs.first_site(call.region.graph, phase, step)
+        return Site("torch.compile", phase, step, line=first.line)
+
+    @staticmethod
+    def _place_in_compiled_code(region: Region, origin: Origin) -> None:
+        if origin.compiler or origin.how in (How.ARRIVAL, How.UNWRITTEN, How.RECEIVED, How.UNSEEN):
+            return
+        site, nodes = origin.site, graphs.operations(region.graph)
+        on_line = [node for node in nodes if _lines(graphs.site_of(node, "", 0)) == _lines(site)]
+        if on_line or origin.how in (How.COMPILED, How.UNREPEATED):
+            origin.compiler = region.backend.name
+        words = (site.operator.rpartition(".")[2].strip("_"), (site.node or "?").partition("Backward")[0].lower())
+        named = [node for node in on_line if any(word in graphs.operator_name(node) for word in words)] or on_line
+        if region.backend.name == "inductor" and site.operator != "torch.compile":
+            names, backward = [node.name for node in nodes], site.phase == "backward"
+            kernels = {kernel_of(node.name, site.operator, names, backward) for node in named} - {None}
+            origin.fused_into = kernels.pop() if len(kernels) == 1 else None
+
+
+def _lines(site: Site) -> tuple[object, ...]:
+    return site.line, site.library, site.module if site.module and "." in site.module else None

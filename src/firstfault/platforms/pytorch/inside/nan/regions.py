@@ -1,0 +1,146 @@
+"""Check what each compiled region returns, forward and backward, and replay only a call that gave NaN or Inf.
+
+The compiled code runs untouched. The replay runs the region's graph eagerly under the tracer, and its traces are handed
+to the real results. If the replay is finite, the compiler made the value.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base.journal import Journal
+from ..base.record import ValueKind
+from ..base.safe_hooks import safe_hook, unobserved
+from ..base.values import kinds_in, peaks_of, stored, stored_in, tensors_in
+from ..compile.regions import After, Region, RegionWatcher
+from ..dispatch.call_sites import CallSites
+from ..dispatch.mode import Tracing
+from ..training.loop import Training
+from .region_replay import RegionCall, Replay
+from .tracer import Tracer
+from .traces import Trace, fills_storage
+
+_MOST_REPLAYS = 16  # of one region with the same kinds of value. After that, the last one's traces are used again
+_MOST_OUTCOMES = 64  # that are remembered for one region
+_COMPILED_NODE = "CompiledFunctionBackward"
+_next_node_number = torch._C._autograd._get_sequence_nr
+
+Found = list[list[Trace]]  # for each result
+
+
+class CompiledRegions(RegionWatcher):
+    def __init__(
+        self, journal: Journal, training: Training, sites: CallSites, tracing: Tracing, tracer: Tracer
+    ) -> None:
+        self._journal, self._sites, self._tracing, self._tracer = journal, sites, tracing, tracer
+        self._training, self._ledger = training, tracer.ledger
+        self._replay = Replay(journal, sites, tracing, tracer)
+        self._outcomes: weakref.WeakKeyDictionary[Region, dict[Hashable, tuple[int, Found]]]
+        self._outcomes = weakref.WeakKeyDictionary()
+        self._entering = safe_hook(journal, "compiled backward passes", self._enter_backward)
+        self._leaving = safe_hook(journal, "compiled backward passes", self._leave_backward)
+
+    def before(self, region: Region, args: Sequence[Any]) -> After | None:
+        if not self._tracing.watching:
+            return None
+        self._tracing.settle()  # it may overwrite what has yet to be checked
+        return partial(self._after, RegionCall(region, args), _next_node_number())
+
+    def _after(self, call: RegionCall, first_node: int, outputs: Sequence[Any]) -> None:
+        self._journal.record.compiled_calls += 1
+        self._sites.note_nodes()
+        results = [*tensors_in(outputs), *call.find_written()]
+        self._check(call, "forward", results, call.tensors, lambda: self._replay.forward(call, results))
+        self._hook_backward(call, first_node, results)
+        if any(tensor.requires_grad and tensor.is_leaf for tensor in call.written):
+            self._training.updated_in_compiled_code()
+
+    def _check(
+        self, call: RegionCall, phase: str, results: Sequence[Tensor | None], inputs: Any, replay: Callable[[], Found]
+    ) -> None:
+        with self._tracer.lock:
+            with unobserved():
+                held = [None if result is None else stored(result) for result in results]
+                peaks = peaks_of(held)
+                kinds = tuple(
+                    (at, *kinds_in(result))
+                    for at, (result, peak) in enumerate(zip(held, peaks, strict=True))
+                    if result is not None and not math.isfinite(peak)
+                )
+                given = self._accidents(inputs)
+            if not kinds and not given:
+                self._tracer.growth.results(call.region, phase, peaks)
+                return
+            key = (phase, kinds, frozenset(str(trace.source.origin.site.line) for trace in given))
+            found = self._remembered(call.region, key, replay)
+            with unobserved():
+                for result, traces in zip(held, found, strict=True):
+                    if result is not None:
+                        self._ledger.store(result, traces, replace=fills_storage(result))
+
+    def _accidents(self, inputs: Any) -> list[Trace]:
+        held = self._ledger.held
+        traces = (trace for tensor in stored_in(inputs) for trace in held.get(tensor) or ()) if held.entries else ()
+        return [trace for trace in traces if not trace.source.deliberate]
+
+    def _remembered(self, region: Region, key: Hashable, replay: Callable[[], Found]) -> Found:
+        """A region may return a mask, or pass on data with gaps, at every call."""
+        outcomes = self._outcomes.setdefault(region, {})
+        count, found = outcomes.get(key, (0, []))
+        traces = [trace for traces in found for trace in traces]
+        if count < _MOST_REPLAYS and not (traces and all(trace.source.deliberate for trace in traces)):
+            if len(outcomes) >= _MOST_OUTCOMES:
+                outcomes.clear()
+            found = replay()
+            outcomes[key] = count + 1, found
+        return found
+
+    def _hook_backward(self, call: RegionCall, first_node: int, results: Sequence[Tensor]) -> None:
+        """A backend without AOTAutograd leaves ordinary nodes, whose operators are traced as they run."""
+        roots = [(at, result.grad_fn, result.output_nr) for at, result in enumerate(results) if result.grad_fn]
+        last_node = _next_node_number()
+        pending = list(seen := {node for _, node, _ in roots if node._sequence_nr() >= first_node})
+        compiled, unseen = [], last_node - first_node - len(seen)
+        while pending:
+            node = pending.pop()
+            if node.name() == _COMPILED_NODE:
+                compiled.append(node)
+            for following, _ in node.next_functions if unseen > 0 else ():
+                if following and following not in seen and first_node <= following._sequence_nr() < last_node:
+                    seen.add(following)
+                    pending.append(following)
+        for at, node, position in roots if compiled else ():
+            if node in seen:
+                node.register_prehook(partial(call.keep_seed, at, position))
+        call.nodes_left = len(compiled)
+        for node in compiled:
+            node.register_prehook(self._entering)
+            node.register_hook(partial(self._leaving, call))
+
+    def _enter_backward(self, _: object) -> None:
+        self._tracing.settle()
+        self._tracing.step_aside()
+
+    def _leave_backward(self, call: RegionCall, gradients: Sequence[Tensor | None], incoming: Sequence[Any]) -> None:
+        self._tracing.step_back_in()
+        try:
+            if self._tracing.watching:
+                self._journal.record.compiled_calls += 1
+                self._check(call, "backward", gradients, incoming, partial(self._backward, call, gradients, incoming))
+        finally:
+            call.node_done()
+
+    def _backward(self, call: RegionCall, gradients: Sequence[Tensor | None], incoming: Sequence[Any]) -> Found:
+        given = [trace for trace in self._accidents(incoming) if trace.kind is not ValueKind.FINITE]
+        if not given:
+            return self._replay.backward(call, gradients)
+        # Bad gradients came in, so there is nothing to find here.
+        trace, site = min(given, key=Trace.blame), self._replay.site_of_region(call, "backward")
+        with unobserved():
+            kinds = [[] if (held := None if g is None else stored(g)) is None else kinds_in(held) for g in gradients]
+        return [[trace.through(site, kind, mixes=True) for kind in each] for each in kinds]

@@ -1,0 +1,122 @@
+"""Programs in which a NaN begins, or passes harmlessly, inside compiled code."""
+
+import math
+import os
+
+import torch
+from compiled import rewriting
+from loop import DEVICE, noise, perceptron, train, train_scaled
+from torch import nn
+
+BACKEND = os.environ.get("TEST_BACKEND", "aot_eager")
+
+
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = perceptron(2)
+
+    def forward(self, x, count):
+        return self.body(x).sum(0) / count  # @forward
+
+
+def forward(bad):
+    model = Pooled()
+    compiled = torch.compile(model, backend=BACKEND, fullgraph=True)
+    counts = torch.tensor([6.0, 6, 6, 0 if bad else 6, 6], device=DEVICE)
+    return train(model, lambda step: compiled(noise(6, 4), counts[step]).mean())
+
+
+def backward(bad):
+    model = perceptron(2)
+
+    @torch.compile(backend=BACKEND, fullgraph=True)
+    def lengths(x, scale):
+        squares = (model(x) * scale).square().sum(-1)
+        return squares.sqrt().view(2, 3)  # @backward
+
+    scales = torch.tensor([1.0, 1, 1, 0 if bad else 1, 1], device=DEVICE)
+    return train(model, lambda step: lengths(noise(6, 4), scales[step]).mean())
+
+
+def before_the_region(bad):
+    model = perceptron()
+    compiled = torch.compile(model, backend=BACKEND)
+
+    def loss_at(step):
+        x = (noise(6, 4).abs() - (9 if bad and step == 3 else 0)).sqrt()  # @before_the_region
+        return compiled(x).mean()
+
+    return train(model, loss_at)
+
+
+def graph_break(bad):
+    model = perceptron()
+
+    @torch.compile(backend=BACKEND)
+    def loss_of(x, shift):
+        y = (model(x).square() + shift).log()  # @graph_break
+        torch._dynamo.graph_break()
+        return y.mean()
+
+    shifts = torch.tensor([1.0, 1, 1, -9 if bad else 1, 1], device=DEVICE)
+    return train(model, lambda step: loss_of(noise(6, 4), shifts[step]))
+
+
+def only_compiled(bad):
+    def sigmoid(x):
+        grown = (x if bad else x.clamp(max=30)).exp()
+        return grown / (1 + grown)
+
+    model = perceptron()
+
+    @torch.compile(backend=rewriting(torch.sigmoid, sigmoid))
+    def loss_of(x, shift):
+        y = model(x) + shift
+        gate = torch.sigmoid(y)  # @only_compiled
+        return (gate * y).mean()
+
+    shifts = torch.tensor([0.0, 0, 0, 200, 0], device=DEVICE)
+    return train(model, lambda step: loss_of(noise(6, 4), shifts[step]))
+
+
+def compiled_optimizer(bad):
+    model = perceptron()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    @torch.compile(backend="eager")
+    def update(x, shift):
+        optimizer.zero_grad()
+        (model(x).square() + shift).log().mean().backward()  # @compiled_optimizer
+        optimizer.step()
+
+    for shift in torch.tensor([1.0, 1, 1, -9 if bad else 1, 1], device=DEVICE):
+        update(noise(6, 4), shift)
+
+
+def compiled_in_place(_):
+    model = perceptron()
+    model[0].register_forward_hook(lambda *_: None)
+    model.compile(backend=BACKEND, fullgraph=True)
+    trained = train(model, lambda step: model(noise(6, 4)).mean())
+    print(dict(torch._dynamo.utils.counters["stats"]))
+    return trained
+
+
+def masks_and_statistics(_):
+    """The replay of a region that returns a mask must not touch the statistics or the random numbers."""
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.2), perceptron(3)).to(DEVICE)
+    keep = torch.ones(6, 3, device=DEVICE).tril().bool()
+
+    @torch.compile(backend=BACKEND, fullgraph=True)
+    def scores(x):
+        is_compiled = torch.compiler.is_compiling()
+        return model(x).masked_fill(~keep, -math.inf) * (2 if is_compiled else 1)
+
+    return train(model, lambda step: scores(noise(6, 4)).softmax(-1)[:, 0].mean()), noise(3)
+
+
+def finds_its_scale(_):
+    model = perceptron()
+    compiled = torch.compile(model, backend=BACKEND)
+    return train_scaled(model, lambda step: compiled(noise(6, 4)).float().square().mean(), 12, 2.0**22)

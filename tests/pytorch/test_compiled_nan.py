@@ -1,0 +1,55 @@
+"""`run --numerics` with torch.compile left on."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from firstfault.model.cause import Outcome
+from torch_server import line_of
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "phase"),
+    [
+        ("forward", "aten.div", "forward"),
+        ("backward", "aten.div", "backward"),
+        ("before_the_region", "aten.sqrt", "forward"),
+        ("graph_break", "aten.log", "forward"),
+        ("compiled_optimizer", "aten.log", "forward"),
+        ("only_compiled", "torch.sigmoid", "forward"),
+    ],
+)
+def test_the_operator_and_its_line_are_named(server, name, operator, phase):
+    ran = server.run(f"compiled_nan.{name}", numerics=True)
+    assert (ran.fault.operator, ran.fault.phase, ran.fault.step) == (operator, phase, 3), ran.verdict.summary
+    assert ran.fault.source.line == line_of(f"compiled_nan.{name}")
+    assert ("eager" in {note.label for note in ran.verdict.evidence}) == (name == "only_compiled")
+    assert server.run(f"compiled_nan.{name}", bad=False, numerics=True).verdict.outcome is Outcome.CLEAN
+
+
+@pytest.mark.parametrize("name", ["masks_and_statistics", "finds_its_scale", "compiled_in_place"])
+def test_compiled_code_runs_as_it_does_alone(server, name):
+    traced = server.run(f"compiled_nan.{name}", numerics=True)
+    assert (traced.verdict.outcome, traced.verdict.warnings) == (Outcome.CLEAN, []), traced.verdict.summary
+    assert traced.output == server.run(f"compiled_nan.{name}", watched=False).output
+
+
+def test_the_fused_kernel_is_read_from_the_generated_code(tmp_path, monkeypatch):
+    from firstfault.platforms.pytorch.inside.compile import kernels
+
+    (path := tmp_path / "generated.py").write_text(
+        "# AOT ID: ['0_forward']\n"
+        "    # Topologically Sorted Source Nodes: [var, std], Original ATen: [aten.sub, aten.sqrt]\n"
+        "    stream0 = get_raw_stream(0)\n"
+        "    triton_poi_fused_sqrt_sub_0.run(arg0_1, buf0, 64, stream=stream0)\n"
+        "    # Topologically Sorted Source Nodes: [linear], Original ATen: [aten.addmm]\n"
+        "    extern_kernels.addmm(arg1_1, buf0, arg2_1, out=buf1)\n"
+        "    cpp_fused_log_1(buf1)\n"
+    )
+    caches = SimpleNamespace(PyCodeCache=SimpleNamespace(modules=[SimpleNamespace(call=None, __file__=path)]))
+    monkeypatch.setitem(kernels.sys.modules, "torch._inductor.codecache", caches)
+    region = ["var", "std", "linear", "log"]
+    assert kernels.kernel_of("std", "aten.sqrt", region, False) == "triton_poi_fused_sqrt_sub_0"
+    assert kernels.kernel_of("linear", "aten.addmm", region, False) == "extern_kernels.addmm"
+    assert kernels.kernel_of("log", "aten.log", region, False) == "cpp_fused_log_1"
+    assert kernels.kernel_of("std", "aten.sqrt", region, True) is None
