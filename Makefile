@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # PyPI's PyTorch for Linux is several GB. With TORCH=no it is not installed, and the tests that need it skip.
 TORCH ?= yes
+# The same for JAX, Flax and Optax.
+JAX ?= yes
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
@@ -13,11 +15,11 @@ demo: .venv/installed
 	@$(IN_VENV) examples/demo.sh
 
 # The tests start firstfault hundreds of times, and Python may have been told to keep no bytecode of its own accord.
-test: .venv/tools $(if $(filter no,$(TORCH)),,.venv/torch)
+test: .venv/tools $(if $(filter no,$(TORCH)),,.venv/torch) $(if $(filter no,$(JAX)),,.venv/jax)
 	$(BIN)/python -m compileall -q src
 	$(IN_VENV) pytest -n auto --maxprocesses 8
 
-lint: .venv/tools .venv/torch
+lint: .venv/tools .venv/torch .venv/jax
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -64,4 +66,8 @@ transparency: .venv/tools
 
 .venv/torch: pyproject.toml | .venv/tools
 	$(INSTALL) --group torch
+	@touch $@
+
+.venv/jax: pyproject.toml | .venv/tools
+	$(INSTALL) --group jax
 	@touch $@
