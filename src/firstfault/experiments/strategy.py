@@ -15,9 +15,11 @@ from firstfault.experiments.trial import Failure, Plan, Trial, commonest_kind, t
 
 
 class Strategy:
-    def __init__(self, scheduler: Scheduler, design: Design, *, watched: bool = False) -> None:
+    def __init__(self, scheduler: Scheduler, design: Design, *, watched: bool = False, guards: bool = True) -> None:
         self.scheduler, self.design = scheduler, design
-        self.plan = Plan(watched=watched)  # the one most likely to fail, as far as is known
+        self.plan = Plan(
+            watched=watched, guards=guards or not watched
+        )  # the one most likely to fail, as far as is known
         self.passing: list[Plan] = []  # those nearest to it that are believed to pass
         self.matrix: Matrix | None = None
         self.threshold: ThresholdSearch | None = None

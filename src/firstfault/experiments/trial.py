@@ -13,7 +13,8 @@ class Plan(Struct, kw_only=True, omit_defaults=True):
     values: dict[str, str] = {}
     order: list[str] | None = None  # the tests or tasks to run; None is all of them, as given
     worker: str | None = None  # None is any
-    watched: bool = False  # under `run --guard`, for a fault that the program does not notice
+    watched: bool = False  # under `run`, for a fault that the program does not notice
+    guards: bool = True  # and then with `--guard`
 
 
 class How(Word):

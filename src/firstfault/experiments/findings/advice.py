@@ -29,7 +29,8 @@ def next_steps(strategy: Strategy, trigger: Trigger, verdict: Verdict) -> Iterat
         runs = trials_to_see(trigger.rate)
         often = f", within {runs:,} runs 95 times in 100" if runs > 1 else ""
         where = f" on worker {strategy.plan.worker}" if strategy.plan.worker else ""
-        watch = ["firstfault", "run", "--guard", "--"] if strategy.plan.watched else []
+        guard = ["--guard"] if strategy.plan.guards else []
+        watch = ["firstfault", "run", *guard, "--"] if strategy.plan.watched else []
         yield Step(f"To see it{where}{often}:", _as_typed(design, strategy.plan, watch))
 
 

@@ -85,7 +85,7 @@ class Runner:
             trial.ran = [str(number) for number in range(1, len(self._design.tasks) + 1)]
         for position, item in enumerate(plan.order or trial.ran):
             command = command_of(self._design.name_of(item), plan.values)
-            ending = execute(_watched(command, setting) if plan.watched else command, setting, "task", limits.timeout)
+            ending = execute(_as_planned(command, plan, setting), setting, "task", limits.timeout)
             trial.seconds += ending.seconds
             if failure := _failure(ending, setting):
                 failure.item, failure.position = item, position
@@ -98,7 +98,7 @@ class Runner:
             variables = plugin_variables(plan.order, setting.scratch, setting.environment)
             own = replace(setting, environment={**setting.environment, **variables})
         capture = Capture(design, plan.values, setting.view)
-        ending = execute(_watched(command, setting) if plan.watched else command, own, "program", limits.timeout)
+        ending = execute(_as_planned(command, plan, setting), own, "program", limits.timeout)
         failure = _failure(ending, setting)
         trial.seconds, trial.failures = ending.seconds, [failure] if failure else []
         if design.runs_pytest:
@@ -113,10 +113,12 @@ class Runner:
             trial.failures += [wrong] if wrong else []
 
 
-def _watched(command: list[str], setting: Setting) -> list[str]:
+def _as_planned(command: list[str], plan: Plan, setting: Setting) -> list[str]:
+    if not plan.watched:
+        return command
     run, verdict = setting.scratch / "run", setting.scratch / "verdict.json"
     shutil.rmtree(run, ignore_errors=True)
-    options = ["--guard", "--out", str(run), "--json", str(verdict)]
+    options = [*(["--guard"] if plan.guards else []), "--out", str(run), "--json", str(verdict)]
     return [sys.executable, "-m", "firstfault", "run", *options, "--", *command]
 
 
@@ -125,7 +127,7 @@ def _failure(ending: Ending, setting: Setting) -> Failure | None:
     if report.exists():
         verdict = msgspec.json.decode(report.read_bytes(), type=Verdict)
         report.unlink()
-    if ending.status == 0:
+    if ending.status == 0 or (verdict and not verdict.fault and verdict.exit_status == 0):
         return None
     how = How.TIME_OUT if ending.status is None else How.STATUS
     failure = Failure(how=how, status=ending.status, seconds=ending.seconds, output=ending.output())

@@ -23,6 +23,7 @@ class Look(Struct, kw_only=True):
 
     verdict: Verdict
     used_device: bool
+    trains: bool = False  # the program took training steps
     ruled_out: list[str] = []
     passed: list[str] = []  # the checks that the failing launch passed alone
     symptom: Cause | None = None  # how the first run failed, which an earlier fault may explain
@@ -48,3 +49,8 @@ class Look(Struct, kw_only=True):
     def is_silent(self) -> bool:
         """Whether there is a fault that the program does not notice, and that guards can."""
         return bool(self.located and self.located.cause is Cause.ILLEGAL_ADDRESS and self.verdict.exit_status == 0)
+
+    @property
+    def needs_watching(self) -> bool:
+        """Whether a trial may fail and still exit with 0, as training does when its loss is NaN."""
+        return self.is_silent or (self.trains and self.verdict.exit_status == 0)

@@ -124,7 +124,8 @@ class Diagnosis:
             scheduler.stopped = Stop.DEVICE
         if look.located and not self._design.reference:
             scheduler.patience = _PATIENCE_ONCE_LOCATED
-        self._strategy = Strategy(scheduler, self._design, watched=look.is_silent and not self._design.reference)
+        watched = look.needs_watching and not self._design.reference
+        self._strategy = Strategy(scheduler, self._design, watched=watched, guards=look.is_silent)
         if self._effort.trials == 0:
             return
         self._strategy.run(self._effort.trials)
@@ -146,6 +147,12 @@ class Diagnosis:
             self._progress.say("the program does not notice that fault, so the trials run again, with guards")
             self._strategy = Strategy(scheduler, self._design, watched=True)
             self._strategy.run(self._effort.trials)
+        elif look.needs_watching and not failed and not self._design.reference:
+            self._progress.say("training can go non-finite and still exit with 0, so the trials run again, watched")
+            self._strategy = Strategy(scheduler, self._design, watched=True, guards=False)
+            self._strategy.run(self._effort.trials)
+            if self._strategy.leading_failure() and not look.located:
+                self._take_look(self._strategy.plan, 1)
 
     def _chances_needed(self) -> int:
         """How many runs to watch for a crash that comes and goes, which only a watched run can place."""

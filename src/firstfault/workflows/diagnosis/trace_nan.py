@@ -10,11 +10,17 @@ from firstfault.model.fault import Note
 from firstfault.model.verdict import Verdict
 from firstfault.platforms import registry
 from firstfault.platforms.api import StepTracer
+from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.settings import Settings
 
 
 def can_trace(verdict: Verdict) -> bool:
     return _tracer_for(verdict) is not None
+
+
+def took_steps(run: SavedRun) -> bool:
+    """Return whether the program trained a model."""
+    return any(platform.step_tracer().took_steps(run) for platform in registry.PLATFORMS if platform.step_tracer)
 
 
 def _tracer_for(verdict: Verdict) -> StepTracer | None:
@@ -49,7 +55,7 @@ def trace_step(
         if whole := traced("traced-whole", {}):
             found, scope = whole, "every step"
     if found is None:
-        why = "the budget ran out" if time.monotonic() >= deadline else "tracing, which runs eagerly, did not meet it"
+        why = "the budget ran out" if time.monotonic() >= deadline else "the traced run did not meet it"
         steps_left = [step for step in verdict.next_steps if not step.command]
         unchecked = [*verdict.not_checked, f"which operator made the value: {why}"]
         return replace(verdict, not_checked=unchecked, next_steps=steps_left)

@@ -10,7 +10,7 @@ from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
 from firstfault.workflows.diagnosis.look import Look
-from firstfault.workflows.diagnosis.trace_nan import can_trace, trace_step
+from firstfault.workflows.diagnosis.trace_nan import can_trace, took_steps, trace_step
 
 __all__ = ["Plan", "locate"]
 
@@ -22,12 +22,13 @@ def locate(command: list[str], plan: Plan) -> Look:
     try:
         seen = session.begin()
         used_device = bool(Tree(seen.run.path).device_users)
+        trains = took_steps(seen.run)
         if can_trace(seen.verdict):
             left = plan.deadline - time.monotonic()
             traced = trace_step(seen.verdict, session.watch_as, budget=left, say=plan.say)
-            return Look(verdict=traced, used_device=used_device)
+            return Look(verdict=traced, used_device=used_device, trains=True)
         if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
-            return Look(verdict=seen.verdict, used_device=used_device)
+            return Look(verdict=seen.verdict, used_device=used_device, trains=trains)
         symptom = seen.verdict.fault.cause if seen.verdict.fault else None
         verdict = _after_first_run(session, seen)
     finally:
@@ -36,7 +37,14 @@ def locate(command: list[str], plan: Plan) -> Look:
     verdict.not_checked = list(dict.fromkeys(session.not_checked + verdict.not_checked))
     kept = [step for step in verdict.next_steps if step.action not in _DONE_HERE]
     verdict.next_steps = list(dict.fromkeys(session.next_steps + kept))
-    return Look(verdict=verdict, used_device=True, ruled_out=session.ruled_out, passed=session.passed, symptom=symptom)
+    return Look(
+        verdict=verdict,
+        used_device=True,
+        trains=trains,
+        ruled_out=session.ruled_out,
+        passed=session.passed,
+        symptom=symptom,
+    )
 
 
 def _after_first_run(session: Session, seen: Watched) -> Verdict:
