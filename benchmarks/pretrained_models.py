@@ -10,6 +10,7 @@ PROGRAM = Path(__file__).with_name("programs") / "language_model.py"
 # The module whose overflow is the fault, or that the one warning names. Every T5 run computes a harmless log(0) first.
 CASES = [
     ("google/flan-t5-small", "autocast", "fault", "DenseReluDense.wo"),
+    ("google/flan-t5-small", "compiled", "fault", "DenseReluDense.wo"),
     ("google/flan-t5-small", "half", "clean", "DenseReluDense.wo"),
     ("google/flan-t5-small", "float32", "clean", None),
     ("google-t5/t5-small", "autocast", "clean", None),

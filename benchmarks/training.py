@@ -24,6 +24,9 @@ class Way:
     flags: Command = ()
     target: float | None = None
 
+    def command(self, script: Path) -> Command:
+        return (*self.wrapper, sys.executable, PROGRAMS / "in_turns.py", *self.flags, script, "1000000")
+
 
 WAYS = {
     "run": Way((*FIRSTFAULT, "run", "--"), target=1.02),
@@ -31,7 +34,7 @@ WAYS = {
     "guard": Way((*FIRSTFAULT, "run", "--guard", "--"), target=1.3),
     "guard-only": Way((*FIRSTFAULT, "run", "--guard-only", "vectorized_layer_norm_kernel", "--")),
     "padded-sanitizer": Way((*UNCACHED, "compute-sanitizer", "--padding", "256")),
-    "numerics": Way((*FIRSTFAULT, "run", "--numerics", "--"), target=2.2),
+    "numerics": Way((*FIRSTFAULT, "run", "--numerics", "--"), target=1.4),
     "trace": Way((*FIRSTFAULT, "run", "--trace", "--"), target=1.7),
     "detect_anomaly": Way(flags=("--anomaly",)),
 }
@@ -52,8 +55,7 @@ class Turn:
 
 
 class Contender:
-    def __init__(self, way: Way, script: Path) -> None:
-        command = (*way.wrapper, sys.executable, PROGRAMS / "in_turns.py", *way.flags, script, "1000000")
+    def __init__(self, command: Command) -> None:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
 
     def result(self) -> Turn:
@@ -71,7 +73,7 @@ class Contender:
 
 
 def start(names: list[str], script: Path) -> dict[str, Contender]:
-    contenders = {name: Contender(WAYS.get(name, Way()), script) for name in ("bare", *names)}
+    contenders = {name: Contender(WAYS.get(name, Way()).command(script)) for name in ("bare", *names)}
     for contender in contenders.values():
         contender.result()
     return contenders

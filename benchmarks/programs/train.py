@@ -1,4 +1,7 @@
-"""Trains a 12-layer, 768-wide language model on random tokens and prints its median step. Usage: train.py [STEPS]"""
+"""Trains a 12-layer, 768-wide language model on random tokens and prints its median step.
+
+Usage: train.py [STEPS [compiled]]
+"""
 
 import statistics
 import sys
@@ -28,6 +31,8 @@ def main():
     torch.manual_seed(1)
     with torch.device("cuda"):
         model, text = LanguageModel(), torch.randint(WORDS, (BATCH, LENGTH + 1))
+    if "compiled" in sys.argv:
+        model.compile()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
     stamps = []
     for _ in range(int(sys.argv[1]) if sys.argv[1:] else 40):
