@@ -135,6 +135,25 @@ def idle_workers():
     threading.Event().wait()
 
 
+def until_handler():
+    signals = queue.SimpleQueue()
+    signal.signal(signal.SIGHUP, lambda number, _: signals.put(number))
+    signals.get()
+
+
+def slow_cousin():
+    lock, held = FORK.Lock(), FORK.Event()
+
+    def uncle():
+        (child := FORK.Process(target=lambda: (lock.acquire(), held.set(), nap()))).start()
+        child.join()
+
+    FORK.Process(target=uncle).start()
+    held.wait()
+    with lock:
+        pass
+
+
 def event_loop():
     import asyncio
 

@@ -34,7 +34,7 @@ STUCK = {
     "file_lock": ("host-hang", "file_lock"),
 }
 WAITING = ["nap", "server", "prompt", "until_signal", "event_loop", "idle_workers", "paused_child"]
-WAITING += ["slow_holder", "slow_child", "slow_pool", "slow_writer"]
+WAITING += ["slow_holder", "slow_child", "slow_pool", "slow_writer", "slow_cousin", "until_handler"]
 
 needs_ptrace = pytest.mark.skipif(bool(ptrace_scope()) and os.geteuid() != 0, reason="Yama forbids attaching")
 

@@ -67,7 +67,8 @@ def first_mismatch(group: Group) -> Mismatch | None:
     number, is_exact = min(found)
     if not is_exact:
         return Mismatch(group, None, _by_size([Side(members, None) for members in classes]))
-    return Mismatch(group, number, _sides(classes, number, by_line=False))
+    sides = _sides(classes, number, by_line=False)  # just one, if a record was copied in the middle of a call
+    return Mismatch(group, number, sides) if len(sides) > 1 else None
 
 
 def _parting(ahead: Member, behind: Member) -> tuple[int, bool] | None:

@@ -90,9 +90,8 @@ def _group_of(row: GroupRow) -> Group:
         name = f"NCCL communicator {(row.name or '')[:6]}"
         return Group(name=name, backend=row.backend, size=row.size, positions_are_ranks=False)
     ranks = tuple(int(rank) for rank in row.members.split(",") if rank.isdecimal()) if row.members else None
-    return Group(
-        name=f"the group of {rank_list(ranks)}" if ranks else None, backend=row.backend, size=row.size, ranks=ranks
-    )
+    label = f"group {(row.name or '')[:8]} ({rank_list(ranks)})" if ranks else None
+    return Group(name=label, backend=row.backend, size=row.size, ranks=ranks)
 
 
 def _calls(tables: CollectiveTables, group: int, ahead: float) -> Iterator[Call]:

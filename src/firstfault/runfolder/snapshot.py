@@ -60,6 +60,7 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     forked: bool = False  # and it has not called exec since
     did_io: bool = False  # while the snapshot was being taken
     busy: float = 0  # the cores that it used meanwhile
+    handled_signals: int = 0  # a mask: bit 0 is signal 1
     uses_gpu: bool = False
     denied: bool = False  # its stacks and system calls may not be read
     error: str | None = None  # why else it has no stacks
@@ -76,20 +77,33 @@ class Snapshot(Struct, kw_only=True):
     processes: list[Process] = []
 
 
+def encode_snapshot(snapshot: Snapshot) -> bytes:
+    # The standard encoder, unlike msgspec's, keeps the undecodable bytes of a file name.
+    return json.dumps(msgspec.to_builtins(snapshot)).encode()
+
+
+def decode_snapshot(content: bytes, name: object = "the snapshot") -> Snapshot:
+    try:
+        fields = json.loads(content)
+        if fields["version"] > _VERSION:
+            raise DamagedSnapshot(f"{name} is of version {fields['version']}; upgrade firstfault to read it")
+        snapshot = msgspec.convert(fields, Snapshot)
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise DamagedSnapshot(f"{name} is damaged: {error}") from error
+    snapshot.processes = [process for process in snapshot.processes if process.threads]
+    return snapshot
+
+
 def save_snapshot(snapshot: Snapshot, path: Path) -> None:
     draft = path.with_suffix(".new")
-    # The standard encoder, unlike msgspec's, keeps the undecodable bytes of a file name.
-    write_private(draft, json.dumps(msgspec.to_builtins(snapshot)).encode())
+    write_private(draft, encode_snapshot(snapshot))
     draft.replace(path)
 
 
 def load_snapshot(path: Path) -> Snapshot | None:
     try:
-        fields = json.loads(path.read_bytes())
-        if fields["version"] > _VERSION:
-            raise DamagedSnapshot(f"{path} is of version {fields['version']}; upgrade firstfault to read it")
-        return msgspec.convert(fields, Snapshot)
+        return decode_snapshot(path.read_bytes(), path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
-        raise DamagedSnapshot(f"{path} is damaged: {error}") from error
+    except OSError as error:
+        raise DamagedSnapshot(f"{path} cannot be read: {error.strerror}") from error

@@ -111,6 +111,7 @@ def read_process(pid: int, before: Counters, seconds: float) -> Process | None:
     process.did_io, process.uses_gpu = now.io != before.io, "/libcuda.so" in _text(f"/proc/{pid}/maps")
     ticks = sum(used - before.threads.get(thread, (0, ""))[0] for thread, (used, _) in now.threads.items())
     process.busy = round(ticks / _TICKS / seconds, 2)
+    process.handled_signals = int(fields[31])
     _add_rank(process)
     try:
         memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from firstfault.runfolder.snapshot import Frame, Process, Snapshot, save_snapshot
+from firstfault.runfolder.snapshot import Frame, Process, Snapshot, encode_snapshot
 from firstfault.stacks import proc
 from firstfault.stacks.source import describe_line
 
@@ -35,8 +35,8 @@ _Stacks = dict[int, _Stack] | str  # by thread, or why there are none
 
 
 def main() -> None:
-    request, path = json.loads(sys.argv[1]), Path(sys.argv[2])
-    save_snapshot(read_job(request["roots"], set(request["native"]), request["names"]), path)
+    request = json.loads(sys.argv[1])
+    sys.stdout.buffer.write(encode_snapshot(read_job(request["roots"], set(request["native"]), request["names"])))
 
 
 def read_job(roots: list[int], native: set[int], names_file: str | None) -> Snapshot:

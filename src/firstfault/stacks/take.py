@@ -3,11 +3,10 @@
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from firstfault.runfolder.snapshot import DamagedSnapshot, Snapshot, load_snapshot
+from firstfault.runfolder.snapshot import DamagedSnapshot, Snapshot, decode_snapshot
 
 _MOST_SECONDS = 120
 
@@ -21,23 +20,19 @@ def take_snapshot(
     timeout: float = _MOST_SECONDS,
 ) -> Snapshot | None:
     """Read these processes and their descendants. Only those in `native` are paused, for their native frames."""
-    with tempfile.TemporaryDirectory(prefix="firstfault-") as folder:
-        path = Path(folder, "snapshot.json")
-        request = {"roots": list(roots), "native": list(native), "names": thread_names and str(thread_names)}
-        # With our own import path, and not the working folder, whose files could shadow a module.
-        start = f"import sys; sys.path[:] = {sys.path!r}; from firstfault.stacks.reader import main; main()"
-        quiet = subprocess.DEVNULL
-        try:
-            subprocess.run(
-                [sys.executable, "-I", "-S", "-c", start, json.dumps(request), path],
-                env=environment,
-                stdin=quiet,
-                stdout=quiet,
-                stderr=quiet,
-                timeout=timeout,
-                start_new_session=True,  # a Ctrl-C must not catch it with a process paused
-                check=False,
-            )
-            return load_snapshot(path)
-        except (OSError, subprocess.TimeoutExpired, DamagedSnapshot):
-            return None
+    request = {"roots": list(roots), "native": list(native), "names": thread_names and str(thread_names)}
+    # With our own import path, and not the working folder, whose files could shadow a module.
+    start = f"import sys; sys.path[:] = {sys.path!r}; from firstfault.stacks.reader import main; main()"
+    try:
+        helper = subprocess.run(
+            [sys.executable, "-I", "-S", "-c", start, json.dumps(request)],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout,
+            start_new_session=True,  # a Ctrl-C must not catch it with a process paused
+            check=False,
+        )
+        return decode_snapshot(helper.stdout)
+    except (OSError, subprocess.TimeoutExpired, DamagedSnapshot):
+        return None

@@ -1,6 +1,7 @@
 """Say what a thread in a snapshot waits for, from its Python frames and its system call."""
 
 import re
+import signal
 from enum import Enum
 
 from msgspec import Struct
@@ -29,6 +30,7 @@ _STANDARD_WAITS = (
     "/futures/thread.py",
 )
 _NATIVE_WAIT = re.compile(r"\.wait\(|_engine_run_backward|synchronize|_broadcast_coalesced")
+_WAKING_SIGNALS = (1, 10, 12, 14, 15)  # by Linux's numbers: SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM
 _SLEEPS = ("sleep", "clock_sleep")
 _SIGNALS = ("pause", "sigsuspend", "sigtimedwait")
 _KERNEL_WORDS = {"futex": "a lock or a condition", "pipe": "a pipe", "do_wait": "a child process", "sleep": "a timer"}
@@ -74,6 +76,12 @@ def own_frames(thread: Thread) -> list[Frame]:
     """Leave out the frames that a forked worker has from its parent."""
     starts = (at for at, frame in enumerate(thread.frames) if frame.file.endswith("/multiprocessing/process.py"))
     return thread.frames[: next(starts, len(thread.frames))] or thread.frames
+
+
+def handles_signals(process: Process) -> bool:
+    """Return whether it has a handler of its own, which could end a wait. Python always has one for SIGINT."""
+    numbers = _WAKING_SIGNALS if process.threads[0].frames else (*_WAKING_SIGNALS, signal.SIGINT)
+    return any(process.handled_signals >> (number - 1) & 1 for number in numbers)
 
 
 def is_spawned(thread: Thread) -> bool:

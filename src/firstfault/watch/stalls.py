@@ -24,7 +24,6 @@ _SECONDS_AT_A_SIGNAL = 3.0
 _SHARE_OF_ONE_CORE = 0.05  # that repeated snapshots may take
 _IDLE_CORES = 0.1
 _POLLS_TO_RESUME = 3  # ranks that clear up after a timeout also make a call or two
-_PROGRESS_TABLES = ("collectives", "launches")
 _MOST_NOTICES = 5
 
 
@@ -59,7 +58,9 @@ class StallWatcher:
         self._limit = run.settings.hang_after
         self._first = _FIRST_SECONDS if self._limit is None else min(_FIRST_SECONDS, max(self._limit / 2, 0.5))
         self._stopped, self._taking = threading.Event(), threading.Lock()
-        self._progress, self._moving_polls = 0, 0
+        self._progress, self._moving_polls = (0, 0), 0
+        self._last_progress = self._last_call = time.monotonic()
+        self._has_waiting_ranks: bool | None = None
         self._cpu: tuple[float, float] | None = None
         self._told: set[Hashable] = set()
         self._saved: Snapshot | None = None
@@ -92,19 +93,33 @@ class StallWatcher:
                 self._poll()
 
     def _poll(self) -> None:
-        progress = 0
-        for path in (path for name in _PROGRESS_TABLES for path in self._run.path.glob(f"processes/*/{name}")):
-            with suppress(OSError):
-                progress += rows_added(path) or 0
-        if progress != self._progress:
-            self._progress, self._moving_polls, self._cpu = progress, self._moving_polls + 1, None
+        now, before = time.monotonic(), self._progress
+        self._progress = calls, _ = self._rows_in("collectives"), self._rows_in("launches")
+        if self._progress != before:
+            self._last_progress = now
+        if calls != before[0]:
+            self._last_call, self._has_waiting_ranks = now, None
+        elif calls and self._has_waiting_ranks is None and now - self._last_call >= self._first - _POLL_SECONDS:
+            self._has_waiting_ranks = self._assessor.has_waiting_ranks(self._run)
+        # A rank's kernels are no progress for the ranks that wait for it, as while it evaluates alone.
+        if self._progress != before and not self._has_waiting_ranks:
+            self._moving_polls, self._cpu = self._moving_polls + 1, None
             self._reset()
             if self._saved and self._moving_polls >= _POLLS_TO_RESUME:
                 self._save(None)
-        elif time.monotonic() >= self._due - 2 * _POLL_SECONDS:
-            is_worth_it = self._is_worth_a_snapshot(time.monotonic() - self._still_since)
-            if is_worth_it and time.monotonic() >= self._due and not self._run.ended_as_hung:
+        elif now >= self._due - _POLL_SECONDS and not self._run.ended_as_hung:
+            is_worth_it = self._is_worth_a_snapshot(now - self._still_since)
+            if now >= self._due and is_worth_it:
                 self._examine()
+            elif now >= self._due:
+                self._due = now + self._first
+
+    def _rows_in(self, table: str) -> int:
+        total = 0
+        for path in self._run.path.glob(f"processes/*/{table}"):
+            with suppress(OSError):
+                total += rows_added(path) or 0
+        return total
 
     def _is_worth_a_snapshot(self, still_seconds: float) -> bool:
         from firstfault.stacks.proc import cpu_seconds, with_descendants
@@ -112,10 +127,16 @@ class StallWatcher:
         before, self._cpu = self._cpu, (time.monotonic(), cpu_seconds(with_descendants(self._roots())))
         is_idle = before is not None and self._cpu[1] - before[1] < _IDLE_CORES * (self._cpu[0] - before[0])
         is_long = still_seconds >= min(_BUSY_SECONDS, self._limit or _BUSY_SECONDS)
-        return is_idle or is_long or (self._progress > 0 and self._assessor.has_waiting_ranks(self._run))
+        return is_idle or is_long or bool(self._has_waiting_ranks)
 
     def _roots(self) -> list[int]:
-        return [self._run.pid] if self._run.pid else []
+        """A rank whose parent has gone is no longer below the program, and must not be taken to have exited."""
+        from firstfault.runfolder.process_tree import Tree
+        from firstfault.stacks.proc import variables_of
+
+        recorded = Tree(self._run.path).device_users
+        own = [pid for pid in recorded if variables_of(pid).get("FIRSTFAULT_RUN") == str(self._run.path)]
+        return [self._run.pid, *own] if self._run.pid else []
 
     def _examine(self) -> None:
         began = time.monotonic()
@@ -142,6 +163,7 @@ class StallWatcher:
             self._act(stall, now - self._seen[1], is_confirmed=not is_new)
 
     def _act(self, stall: Stall, seconds: float, *, is_confirmed: bool) -> None:
+        seconds = min(seconds, time.monotonic() - self._last_progress)
         if self._limit is not None and stall.is_stuck and stall.may_end:
             if is_confirmed and seconds >= self._limit:
                 self._run.ended_as_hung = time.time()
@@ -160,6 +182,7 @@ class StallWatcher:
         snapshot = take_snapshot(self._roots(), self._environment, native=self._native, thread_names=names, **options)
         if snapshot is None or not snapshot.processes or self._stopped.is_set():
             return None
+        snapshot.roots = snapshot.roots[:1]
         snapshot.still_since = time.time() - (time.monotonic() - self._still_since)
         return snapshot
 

@@ -146,12 +146,32 @@ class Graph:
             node.is_live = True
         elif node.has(Kind.STOPPED, Kind.DISK):
             pass
-        elif (wakers := self._wakers(node)) is None:
+        elif self._may_await_a_signal(node) or (wakers := self._wakers(node)) is None:
             node.is_live = True
         else:
             node.targets = [waker for waker in wakers if waker is not node]
             # Whoever paused a process may continue it. Only ranks and DataLoaders have a right to expect otherwise.
             node.is_live = any(waker.has(Kind.STOPPED) for waker in node.targets)
+
+    def _may_await_a_signal(self, node: Node) -> bool:
+        """A daemon may sleep on a queue or on its own pipe until a handler acts. A rank or a worker may not."""
+        assert node.process and node.thread
+        is_own_pipe = node.has(Kind.PIPE) and all(file.peers == [node.process.pid] for file in node.thread.files)
+        is_free = node.rank is None and not waits.is_loader_worker(node.process.threads[0])
+        return is_free and (node.has(Kind.CONDITION) or is_own_pipe) and waits.handles_signals(node.process)
+
+    def _family(self, key: ProcessId) -> list[ProcessId]:
+        """List the processes that may share a lock of multiprocessing's with this one."""
+        seen = set()
+        while key not in seen and (process := self.job.processes.get(key)):
+            seen.add(key)
+            if process.forked or waits.is_spawned(process.threads[0]):
+                key = key[0], process.parent
+        family = {key: None}
+        for member in (members := [key]):
+            members += [child for child in self.job.children.get(member, ()) if child not in family]
+            family |= dict.fromkeys(members)
+        return members
 
     def _collectives_of(self, node: Node) -> list[Node]:
         assert node.key and node.process and node.thread and node.wait
@@ -190,7 +210,7 @@ class Graph:
     def _wakers(self, node: Node) -> list[Node] | None:
         """List the threads that could end this wait. None if something outside the snapshot could."""
         assert node.key and node.process and node.thread and node.wait
-        (run, pid), thread = node.key, node.thread
+        run, thread = node.key[0], node.thread
         if node.has(Kind.GIL):
             return [self._thread(node.key, other) for other in node.process.threads if other.has_gil]
         if node.has(Kind.CHILD):
@@ -201,11 +221,7 @@ class Graph:
             return _without_native(threads, node) if any(map(waits.is_users, thread.frames[:1])) else threads
         if thread.awaited:
             return [self._thread(node.key, other) for other in node.process.threads if other.id == thread.awaited]
-        relatives = [node.key]
-        if node.wait.across_processes:
-            parent = (run, node.process.parent)
-            elders = [parent, *self.job.children[parent]] if node.process.forked or waits.is_spawned(thread) else []
-            relatives = list(dict.fromkeys([(run, pid), *self.job.children.get(node.key, ()), *elders]))
+        relatives = self._family(node.key) if node.wait.across_processes else [node.key]
         if not node.has(Kind.LOCK):
             if not waits.waits_in_standard_library(thread):  # so the waker may be any thread, a driver's included
                 return self._threads_of(relatives, every=True)

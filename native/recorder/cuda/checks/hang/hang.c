@@ -18,6 +18,7 @@ static struct slot {
     pthread_mutex_t order; /* keeps `submitted` equal to the stream's last write when threads share a stream */
     _Atomic uint64_t submitted;
     uint64_t last_seen;
+    uint64_t last_collective; /* the last launch that may wait for another rank */
 } slots[SLOTS];
 
 static volatile uint64_t finished[SLOTS] __attribute__((aligned(4096)));
@@ -52,6 +53,15 @@ static uint64_t stalled_devices(void) {
     return waiting & ~moved;
 }
 
+static bool has_pending_collective(void) {
+    bool found = false;
+    recorder_lock();
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        found |= is_pending(slot) && slot->last_collective > finished[slot - slots];
+    recorder_unlock();
+    return found;
+}
+
 static void *watch(void *unused) {
     /* Counting polls, not the clock, leaves out time for which the process was stopped. */
     for (unsigned stalled_polls[MOST_DEVICES] = {0};; usleep(1000000 / POLLS_A_SECOND)) {
@@ -59,7 +69,8 @@ static void *watch(void *unused) {
         for (int device = 0; device < MOST_DEVICES; device++) {
             stalled_polls[device] = stalled >> device & 1 ? stalled_polls[device] + 1 : 0;
             bool is_overdue = stalled_polls[device] > timeout * POLLS_A_SECOND + 1;
-            if (is_overdue && !context_is_lost() && !may_be_waiting_for_ranks()) end_hang(device);
+            if (is_overdue && !context_is_lost() && !(has_pending_collective() && may_be_waiting_for_ranks()))
+                end_hang(device);
         }
     }
     return unused;
@@ -78,6 +89,9 @@ static struct slot *claim_slot(const struct launch *launch) {
     for (struct slot *slot = slots; slot < slots + SLOTS && !found; slot++)
         if (!slot->users && !is_pending(slot) && slot->last_seen == slot->submitted) found = slot;
     if (found) found->stream = launch->stream, found->device = launch->device, found->users++;
+    const struct kernel *kernel = kernel_row(launch->kernel);
+    if (found && (launch->graph || !kernel || strstr(text_of(kernel->name), "nccl")))
+        found->last_collective = launch->number;
     recorder_unlock();
     return found;
 }

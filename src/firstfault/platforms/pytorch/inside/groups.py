@@ -77,7 +77,7 @@ class Groups:
     def _watch(self, name: str, group: Any) -> None:
         members = _members_of_split() if self._creation.members is None else self._creation.members
         backends = {id(each): each for each in map(group._get_backend, getattr(group, "_device_types", ()))}
-        for backend in backends.values():
+        for backend in (each for each in backends.values() if each.name() != "fake"):  # which only pretends
             # pybind11 keeps the address of the C++ object right after the Python object's header.
             address = ctypes.c_void_p.from_address(id(backend) + object.__basicsize__)
             known_name = None if members is None else name.encode()
