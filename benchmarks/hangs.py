@@ -66,7 +66,7 @@ def job_of(hosts: int, recorded: Path, folder: Path) -> Path:
         for rank, pid in pids.items():
             processes[pid] = processes[pid] | {"rank": host * PER_HOST + rank}
             for row in range(2):  # the creations, and the default group: their size and position
-                patch(copy / f"processes/{pid}-0/groups", row * 64 + 32, "II", hosts * PER_HOST, host * PER_HOST + rank)
+                patch(copy / f"processes/{pid}-0/groups", row * 72 + 40, "II", hosts * PER_HOST, host * PER_HOST + rank)
         (copy / "snapshot.json").write_text(json.dumps(snapshot | {"processes": list(processes.values())}))
     return folder
 

@@ -116,6 +116,7 @@ void record_collective(struct group *group, const struct collective_call *call) 
     row.group = table_number(&groups, group);
     row.operation = intern(call->operation), row.type = intern(call->type), row.detail = intern(call->detail);
     count_call(group, &row);
+    group->latest = row.time;
     struct collective *stored = ring_next(&collectives);
     if (stored) *stored = row;
     __atomic_add_fetch(&group->inside, 1, __ATOMIC_RELAXED);

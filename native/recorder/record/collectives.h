@@ -12,6 +12,7 @@ ROW(group,
     uint64_t count;   /* of its collectives, without sends and receives */
     uint64_t history; /* a hash of all their signatures, in order */
     uint64_t lines;   /* and of the lines that they were called from */
+    uint64_t latest;  /* the time of its last call */
     uint32_t size;
     uint32_t position; /* this process's rank in it */
     uint32_t inside;   /* calls that have not returned */

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import IntEnum
-from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -57,6 +56,7 @@ class Member:
         self.lines: Hashable = None  # equal on two ranks that called from the same lines
         self.channels: dict[Channel, int] = {}
         self.site_counts: Callable[[], SiteCounts] = dict
+        self.latest = 0.0  # the time of its last call
         self.is_inside = False  # a call has not returned
         self.has_finished = False  # its last collective, which only a flight recorder can tell
         self.is_current = True  # its process has not gone on to another rendezvous
@@ -75,12 +75,16 @@ class Member:
 
     def rewind(self, time: float) -> None:
         """Forget the calls that were made after this time."""
-        for call in takewhile(lambda call: (call.time or 0) > time, self.newest_first()):
+        for call in self.newest_first() if self.latest > time else ():
+            self.latest = call.time or 0
+            if self.latest <= time:
+                return
             self.is_inside = False
             if call.direction is Direction.TO_ALL:
                 self.count, self.history = call.number - 1, call.history
             else:
                 self.channels[call.direction, call.peer] = call.number - 1
+        self.latest = min(self.latest, time)
 
     def history_after(self, number: int) -> Hashable:
         """Return None if it is no longer kept."""

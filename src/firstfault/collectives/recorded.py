@@ -62,6 +62,7 @@ def _sides_of(tables: CollectiveTables, run: int, ahead: float) -> Iterator[_Sid
         member = Member(Rank(rank, run, identity.pid), row.count, row.history, partial(_calls, tables, number, ahead))
         member.lines, member.is_inside, member.channels = row.lines, row.inside > 0, channels.get(number, {})
         member.is_current = row.world == _DIRECT or not worlds or number >= worlds[-1]
+        member.latest = row.latest / 1e9 - ahead
         member.site_counts = partial(_site_counts, tables, number)
         yield _Side(row, member, row.time / 1e9 - ahead)
 

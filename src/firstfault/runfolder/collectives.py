@@ -25,6 +25,7 @@ class GroupRow(Struct):
     name: str | None
     members: str | None
     backend: str | None
+    latest: int = 0
 
 
 class CallRow(AtSite, kw_only=True):

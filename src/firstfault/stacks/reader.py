@@ -36,27 +36,30 @@ _Stacks = dict[int, _Stack] | str  # by thread, or why there are none
 
 def main() -> None:
     request = json.loads(sys.argv[1])
-    sys.stdout.buffer.write(encode_snapshot(read_job(request["roots"], set(request["native"]), request["names"])))
+    sys.stdout.buffer.write(encode_snapshot(read_job(request["roots"], request["names"], native=request["native"])))
 
 
-def read_job(roots: list[int], native: set[int], names_file: str | None) -> Snapshot:
+def read_job(roots: list[int], names_file: str | None, *, native: bool) -> Snapshot:
+    """Read the Python frames of these processes and their descendants, or else the native frames of just these."""
     with suppress(ImportError):
         import pystack.engine  # noqa: F401  once, for all the forks
 
-    pids = proc.with_descendants(roots, but=os.getppid())
+    pids = roots if native else proc.with_descendants(roots, but=os.getppid())
     began = time.monotonic()
     before = {pid: proc.counters(pid) for pid in pids}
-    pythons = [pid for pid in pids if proc.runs_python(pid)]
-    stacks = dict(_in_forks(partial(_read_stacks, native=False), pythons))
+    pythons = [pid for pid in pids if not native and proc.runs_python(pid)]
+    # Under `run`, which gives the names, the recorder knows the ranks.
+    stacks = dict(_in_forks(partial(_read_stacks, native=False, find_rank=names_file is None), pythons))
     time.sleep(max(0, began + _WATCH_SECONDS - time.monotonic()))
     processes = [p for pid in pids if (p := proc.read_process(pid, before[pid], time.monotonic() - began))]
     proc.find_peers(processes)
 
-    # A process that is stopped or in the kernel cannot be paused now, and would take the signal later.
-    pausable = {p.pid for p in processes if p.pid in native and all(t.state in "RS" for t in p.threads)}
-    running = [p.pid for p in processes if p.pid in stacks and any(t.state == "R" for t in p.threads)]
-    again = dict(_in_forks(partial(_read_stacks, native=False), [pid for pid in running if pid not in pausable]))
-    again |= _in_forks(partial(_read_stacks, native=True), sorted(pausable))
+    if native:
+        # A process that is stopped or in the kernel cannot be paused now, and would take the signal later.
+        processes = [p for p in processes if all(thread.state in "RS" for thread in p.threads)]
+        stacks = dict(_in_forks(partial(_read_stacks, native=True), [p.pid for p in processes]))
+    running = [p.pid for p in processes if p.pid in pythons and any(thread.state == "R" for thread in p.threads)]
+    again = dict(_in_forks(partial(_read_stacks, native=False), running))
     names = _thread_names(names_file)
     for process in processes:
         _add_stacks(process, stacks.get(process.pid, {}), again.get(process.pid, {}), names)
@@ -83,14 +86,15 @@ def _frame(pid: int, file: str, line: int, function: str) -> Frame:
     return Frame(file, line, function, *describe_line(path, line))
 
 
-def _read_stacks(pid: int, *, native: bool) -> _Stacks:
+def _read_stacks(pid: int, *, native: bool, find_rank: bool = False) -> _Stacks:
     try:
         from pystack.engine import NativeReportingMode, get_process_threads
 
         mode = NativeReportingMode.ALL if native else NativeReportingMode.OFF
         threads = get_process_threads(pid, stop_process=native, native_mode=mode)
         stacks = {thread.tid: _stack_of(thread) for thread in threads}
-        if pid in stacks and any(file.endswith(_SPAWN) and name == "_wrap" for file, _, name in stacks[pid].lines):
+        lines = stacks[pid].lines if find_rank and pid in stacks else []
+        if any(file.endswith(_SPAWN) and name == "_wrap" for file, _, name in lines):
             stacks[pid] = stacks[pid]._replace(spawn_index=_spawn_index(pid))
         return stacks
     except Exception as error:

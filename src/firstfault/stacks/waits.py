@@ -248,6 +248,8 @@ def _file_wait(thread: Thread) -> Wait:
         return Wait(Kind.FILE_LOCK if thread.files[0].peers else Kind.OUTSIDE, f"the lock on {names[0]}")
     if all(name.startswith("pipe:") for name in names):
         what = "room in a pipe" if thread.call in ("write", "writev") else "data from a pipe"
+        if runs(thread, "/multiprocessing/spawn.py", "join"):
+            what = "its ranks to end"
         is_known = not thread.timed and all(file.peers for file in thread.files)
         return Wait(Kind.PIPE if is_known else Kind.OUTSIDE, what)
     if thread.call in ("accept", "accept4"):

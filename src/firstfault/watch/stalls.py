@@ -85,7 +85,6 @@ class StallWatcher:
         self._still_since = time.monotonic()
         self._due = self._still_since + self._first
         self._seen: tuple[Hashable, float] | None = None  # a stall's place, and since when
-        self._native: list[int] = []
 
     def _attend(self) -> None:
         while not self._stopped.wait(min(_POLL_SECONDS, self._first)):
@@ -139,19 +138,21 @@ class StallWatcher:
         return [self._run.pid, *own] if self._run.pid else []
 
     def _examine(self) -> None:
+        from firstfault.stacks.take import add_native_frames, keep_native_frames
+
         began = time.monotonic()
         snapshot = self._take()
         stall = self._assessor.assess(self._run, snapshot) if snapshot else None
         is_new = stall is not None and (self._seen is None or self._seen[0] != stall.place)
+        if snapshot and self._saved and not is_new:
+            keep_native_frames(self._saved, snapshot)
         if snapshot:
             self._save(snapshot)
-        if stall and stall.is_stuck and stall.native:
+        if snapshot and stall and stall.is_stuck and is_new:
             # Pausing a process for its native frames is left until it is known to be stuck.
-            self._native = stall.native
-            if snapshot := self._take():
-                stall = self._assessor.assess(self._run, snapshot)
-                self._save(snapshot)
-            self._native = []
+            add_native_frames(snapshot, stall.native, self._environment)
+            stall = self._assessor.assess(self._run, snapshot)
+            self._save(snapshot)
         now = time.monotonic()
         self._seen = None if stall is None else (stall.place, began) if is_new or not self._seen else self._seen
         longest = (
@@ -179,7 +180,7 @@ class StallWatcher:
         from firstfault.stacks.take import take_snapshot
 
         names = self._run.path / "tree.threads"
-        snapshot = take_snapshot(self._roots(), self._environment, native=self._native, thread_names=names, **options)
+        snapshot = take_snapshot(self._roots(), self._environment, thread_names=names, **options)
         if snapshot is None or not snapshot.processes or self._stopped.is_set():
             return None
         snapshot.roots = snapshot.roots[:1]

@@ -133,9 +133,8 @@ class Job:
 
     def last_call_time(self, rank: Rank) -> float:
         """By the rank's own clock, as its snapshot's time is."""
-        calls = (member.call(member.count) for _, member in self.memberships.get(rank, ()))
         ahead = self.clocks.of(self.runs[rank.run]).ahead if self.runs else 0
-        return max((call.time + ahead for call in calls if call and call.time), default=0)
+        return max((member.latest + ahead for _, member in self.memberships.get(rank, ())), default=0)
 
     def host_of(self, run: int) -> str | None:
         return self.runs[run].host if 0 <= run < len(self.runs) and self.runs[run].member else None

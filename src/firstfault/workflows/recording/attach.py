@@ -1,6 +1,5 @@
 """Take a snapshot of processes that `run` did not start, and save it as a run folder."""
 
-import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from firstfault.runfolder.launcher import Member
 from firstfault.runfolder.settings import Settings
 from firstfault.runfolder.snapshot import SNAPSHOT, Snapshot, save_snapshot
 from firstfault.stacks.proc import variables_of, with_descendants
-from firstfault.stacks.take import take_snapshot
+from firstfault.stacks.take import add_native_frames, take_snapshot
 from firstfault.watch.environment import unwatched_environment
 from firstfault.watch.mirror import Mirror
 from firstfault.workflows.analysis.attached import judge_attached
@@ -32,10 +31,12 @@ def attach_to(pids: Sequence[int], out: Path | None, *, native: bool) -> Verdict
         run.attached = True
         with suppress(OSError):
             run.cwd = str(Path(f"/proc/{pids[0]}/cwd").readlink())
-        snapshot = _snapshot(run, pids, with_descendants(pids, but=os.getpid()) if native else ())
+        snapshot = _snapshot(run, pids)
         culprit = find_culprit(Graph(read_job([run], [], snapshot), assume_waiting=False))
-        if culprit and culprit.is_stuck and not native:  # which also shows that it still is
-            snapshot = _snapshot(run, pids, native_candidates(culprit))
+        if native:
+            add_native_frames(snapshot, [process.pid for process in snapshot.processes], unwatched_environment())
+        elif culprit and culprit.is_stuck:  # which also shows that it still is
+            add_native_frames(snapshot, native_candidates(culprit), unwatched_environment())
         run.ended = time.time()
         if mirror:
             save_snapshot(snapshot, run.path / SNAPSHOT)
@@ -50,10 +51,10 @@ def attach_to(pids: Sequence[int], out: Path | None, *, native: bool) -> Verdict
             remove_run(local)
 
 
-def _snapshot(run: SavedRun, pids: Sequence[int], native: Sequence[int]) -> Snapshot:
+def _snapshot(run: SavedRun, pids: Sequence[int]) -> Snapshot:
     watched = {pid: Path(name) for pid in with_descendants(pids) if (name := variables_of(pid).get("FIRSTFAULT_RUN"))}
     names = next((folder / "tree.threads" for folder in watched.values()), None)
-    snapshot = take_snapshot(pids, unwatched_environment(), native=native, thread_names=names)
+    snapshot = take_snapshot(pids, unwatched_environment(), thread_names=names)
     if snapshot is None:
         raise InputError("the snapshot could not be taken", fix="check that the temporary folder has room")
     if not snapshot.processes:
