@@ -58,6 +58,13 @@ def test_a_run_folder_gives_its_fault_and_capsule(unpacked):
     assert (fault.launch.number, verdict.exit_status, verdict.reproducer.path) == (2, 0, str(folder / "capsule"))
 
 
+def test_a_hung_runs_collectives_and_snapshot_give_the_rank_and_its_line(unpacked):
+    verdict = firstfault.explain(unpacked("hang"))
+    assert (verdict.fault.cause, verdict.fault.rank, verdict.fault.source.line) == ("host-hang", 1, 8)
+    assert [row.calls[0] for row in verdict.side_by_side.rows] == ["all_reduce of float32 [4]"] * 3
+    assert verdict.stacks[0].native_frames
+
+
 def test_numerics_records_give_the_origin_and_its_history(unpacked):
     fault = firstfault.explain(unpacked("numerics")).fault
     assert (fault.cause, fault.operator, fault.step, fault.source.line) == ("non-finite", "aten.div", 3, 9)

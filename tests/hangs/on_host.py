@@ -79,6 +79,18 @@ def dead_producer():
     queue.Queue().get()  # dead_producer
 
 
+def failed_producer():
+    in_thread(lambda: {}["label"])
+    dead_producer()
+
+
+def unread_queue():
+    results = FORK.Queue()
+    child = FORK.Process(target=results.put, args=(bytes(1_000_000),))
+    child.start()
+    child.join()  # unread_queue
+
+
 def stuck_in_pool():
     FORK.Pool(2).map(read_own_pipe, [1])
 

@@ -28,6 +28,7 @@ STUCK = {
     "forked_lock": ("deadlock", "take_first"),
     "full_pipe": ("deadlock", "full_pipe"),
     "dead_producer": ("host-hang", "dead_producer"),
+    "unread_queue": ("host-hang", "unread_queue"),
     "stuck_in_pool": ("host-hang", "read_own_pipe"),
     "stuck_in_executor": ("host-hang", "read_own_pipe"),
     "mutex_with_gil": ("deadlock", "mutex_with_gil"),
@@ -131,6 +132,11 @@ def test_hang_after_ends_a_deadlock_and_names_the_thread(tmp_path):
     verdict = json.loads((tmp_path / "v.json").read_text())
     assert verdict["fault"]["cause"] == "deadlock"
     assert "thread holder" in {group["thread"] for group in verdict["stacks"]}
+
+
+def test_the_error_that_led_to_a_hang_comes_first():
+    verdict = firstfault.run([sys.executable, PROGRAM, "failed_producer"], hang_after=0.5)
+    assert (verdict.fault.cause, verdict.stacks[0].waits_for) == ("host-exception", "a queue")
 
 
 def test_hang_after_leaves_a_waiting_program_alone(tmp_path):

@@ -74,7 +74,7 @@ def users_line(thread: Thread) -> Location | None:
 
 def own_frames(thread: Thread) -> list[Frame]:
     """Leave out the frames that a forked worker has from its parent."""
-    starts = (at for at, frame in enumerate(thread.frames) if frame.file.endswith("/multiprocessing/process.py"))
+    starts = (at for at, frame in enumerate(thread.frames) if _starts_worker(frame))
     return thread.frames[: next(starts, len(thread.frames))] or thread.frames
 
 
@@ -85,7 +85,15 @@ def handles_signals(process: Process) -> bool:
 
 
 def is_spawned(thread: Thread) -> bool:
-    return runs(thread, "/multiprocessing/process.py", "_bootstrap")
+    return any(map(_starts_worker, thread.frames))
+
+
+def _starts_worker(frame: Frame) -> bool:
+    return frame.function == "_bootstrap" and frame.file.endswith("/multiprocessing/process.py")
+
+
+def feeds_a_queue(thread: Thread) -> bool:
+    return runs(thread, "/multiprocessing/queues.py", "_feed")
 
 
 def waits_in_standard_library(thread: Thread) -> bool:
@@ -139,6 +147,8 @@ def is_housekeeping(thread: Thread) -> bool:
 def thread_title(process: Process, thread: Thread) -> str:
     if thread.id == process.pid:
         return "DataLoader worker" if is_loader_worker(thread) else "main thread"
+    if feeds_a_queue(thread):
+        return "feeder thread of a multiprocessing.Queue"
     target = next((f.function for f in reversed(thread.frames) if not f.file.endswith("/threading.py")), None)
     own_name = thread.name if thread.name != process.name else None
     return f"thread {thread.python_name or target or own_name or 'with no name'}"

@@ -29,7 +29,7 @@ def direct():
     buffers = ctypes.c_void_p(values.data_ptr()), ctypes.c_void_p(values.data_ptr()), ctypes.c_size_t(1024), 7
     for step in range(4):
         if step == 2 and RANK == 1 and not OK:
-            nccl.ncclBroadcast(*buffers, 0, communicator, None)  # planted: direct
+            nccl.ncclBroadcast(*buffers, 0, communicator, None)  # @direct
         nccl.ncclAllReduce(*buffers, 0, communicator, None)
         torch.cuda.synchronize()
     dist.barrier()
@@ -44,7 +44,7 @@ def skipped():
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda())
     for step in range(6):
         if step != 3 or RANK == 0 or OK:
-            model(torch.ones(2, 8, device="cuda")).sum().backward()  # planted: skipped
+            model(torch.ones(2, 8, device="cuda")).sum().backward()  # @skipped
             torch.cuda.synchronize()
     dist.barrier()
 
@@ -55,7 +55,7 @@ def pipe():
     values = torch.ones(4, device="cuda")
     dist.all_reduce(values)
     if RANK == 1 and not OK:
-        os.read(os.pipe()[0], 1)  # planted: pipe
+        os.read(os.pipe()[0], 1)  # @pipe
     with tempfile.TemporaryFile() as file:
         for _ in range(56 if RANK == 1 else 0):
             torch.save(torch.ones(100), file)
@@ -69,7 +69,7 @@ def receives():
     values = torch.ones(4, device="cuda")
     dist.all_reduce(values)
     for call in (dist.send, dist.recv) if OK and RANK else (dist.recv, dist.send):
-        call(values, 1 - RANK)  # planted: receives
+        call(values, 1 - RANK)  # @receives
     torch.cuda.synchronize()
 
 
@@ -78,7 +78,7 @@ def crossed():
     groups, values = [dist.new_group([0, 1]) for _ in range(2)], torch.ones(4, device="cuda")
     for order in (groups, groups if OK or RANK else groups[::-1]):
         for group in order:
-            dist.all_reduce(values, group=group)  # planted: crossed
+            dist.all_reduce(values, group=group)  # @crossed
         torch.cuda.synchronize()
 
 
@@ -89,7 +89,7 @@ def kernel():
     dist.all_reduce(values)
     torch.cuda.synchronize()
     if RANK == 1:
-        torch.cuda._sleep(1 if OK else 50_000_000_000)  # planted: kernel
+        torch.cuda._sleep(1 if OK else 50_000_000_000)  # @kernel
         torch.cuda.synchronize()
     dist.all_reduce(values)
     torch.cuda.synchronize()

@@ -68,6 +68,10 @@ def _among_stuck(waiters: list[Node]) -> Culprit:
     telling = [node for node in reached if _is_telling(node)]
     if ends := [node for node in telling if not node.targets]:
         return Culprit(waiters=waiters, ends=ends, is_stuck=True)
+    if feeders := [
+        node for node in reached if node.thread and node.has(Kind.PIPE) and waits.feeds_a_queue(node.thread)
+    ]:
+        return Culprit(waiters=waiters, ends=feeders[:1], is_stuck=True)
     if cycle := _cycle([node for node in telling if not node.has(Kind.CONDITION)]) or _cycle(telling):
         first, *others = sorted(cycle, key=lambda node: node.has(Kind.CONDITION))
         # Threads that only wait for a result, and hold nothing, are in the cycle merely as the last who could act.

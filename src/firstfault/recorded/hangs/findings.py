@@ -11,6 +11,7 @@ from firstfault.model.fault import Note
 from firstfault.model.tag import Tag
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted, duration
+from firstfault.recorded.exit_status import cut_short
 from firstfault.recorded.hangs.culprit import Culprit, find_culprit
 from firstfault.recorded.hangs.graph import Graph
 from firstfault.recorded.hangs.job import Ending, Job, read_job
@@ -152,9 +153,17 @@ def _event_of(culprit: Culprit, job: Job, errors: Sequence[Event], *, timed_out:
         # Nothing is known of that rank, so this is no stronger than a log's timeout, though more exact.
         if not any(node.rank and node.rank.pid for node in culprit.ends) or _own_errors(errors, None):
             return None
-    elif not culprit.holds_up_the_job or (Ending.FINISHED in endings and _own_errors(errors, event.fault.rank)):
+    elif not culprit.holds_up_the_job or (_may_follow_an_error(culprit, job) and _own_errors(errors, event.fault.rank)):
         _as_symptom(event)
     return event
+
+
+def _may_follow_an_error(culprit: Culprit, job: Job) -> bool:
+    """A rank that has left, a wait for a thread that has gone, or a hang on the way out. Ctrl-C hides all errors."""
+    return not any(map(cut_short, job.runs)) and any(
+        node.ending is Ending.FINISHED or node.has(Kind.CONDITION) or (node.thread and not node.runs_users_code)
+        for node in culprit.ends
+    )
 
 
 def _add_stacks(graph: Graph, event: Event | None, findings: Findings) -> None:

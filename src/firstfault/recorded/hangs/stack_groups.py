@@ -24,7 +24,8 @@ def stack_groups(graph: Graph) -> tuple[list[StackGroup], Note | None]:
             node = graph.node_of(key, thread)
             what = _awaited(node) if node else waits.wait_of(process, thread).what
             title = waits.thread_title(process, thread)
-            title = process.name if title == "main thread" and not thread.frames else title
+            if title == "main thread" and key not in job.ranks:
+                title = "worker process" if waits.is_spawned(thread) else title if thread.frames else process.name
             frames = waits.own_frames(thread)[:_MOST_FRAMES]
             identity = (
                 re.sub(r"\d+", "", title),

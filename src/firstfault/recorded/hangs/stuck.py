@@ -1,5 +1,6 @@
 """Put into words what a job's waits come down to: a rank that ended, a stuck thread, or a cycle."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from firstfault.collectives.calls import Call, described, in_group
@@ -19,6 +20,12 @@ _MOST_NOTES = 6
 _FORKED_LOCK = Step(
     "Fork before other threads start, or while none holds a lock; or start the workers with "
     '`multiprocessing_context="spawn"` or "forkserver", which copy no locks.'
+)
+_THREAD_POOL = re.compile(r"lib[gi]?omp")
+_FORKED_POOL = Step('Start the process with "spawn" or "forkserver", or call `torch.set_num_threads(1)` in it first.')
+_UNREAD_QUEUE = Step(
+    "A process cannot end until what it put on a queue has been read. Empty the queue before joining or exiting, or "
+    "call its `cancel_join_thread()`."
 )
 _LOCK_ORDER = Step("Make every thread take these locks in the same order, or release the one before taking the other.")
 _OWN_LOCK = Step("Release the lock before taking it again, or make it a `threading.RLock`.")
@@ -96,7 +103,8 @@ def who(node: Node, *, with_rank: bool = True) -> str:
         title = f"{'process' if node.thread.frames else node.process.name + ', process'} {node.process.pid}"
     if node.rank and with_rank:
         return f"rank {node.rank.number}" + ("" if is_own and title == "main thread" else f"'s {title}")
-    return {"main thread": "the main thread", "DataLoader worker": "a DataLoader worker"}.get(title, title)
+    has_article = title == "main thread" or waits.is_loader_worker(node.thread) or waits.feeds_a_queue(node.thread)
+    return f"the {title}" if has_article else title
 
 
 def _last_call(node: Node, job: Job) -> Call | None:
@@ -148,6 +156,8 @@ def _thread_event(ends: Sequence[Node], culprit: Culprit, job: Job) -> Event:
         cause = Cause.COLLECTIVE_TIMEOUT
     elif node.has(Kind.LOCK) and (holds_lock_of(node, node) or node.thread.awaited == node.thread.id):
         cause, state, step = Cause.DEADLOCK, f"waits for {node.wait.what}, which it holds itself", _OWN_LOCK
+    elif _has_inherited_lock(node) and any(map(_THREAD_POOL.search, node.thread.native)):
+        cause, state, step = Cause.DEADLOCK, "waits for OpenMP's threads, which its fork did not copy", _FORKED_POOL
     elif _has_inherited_lock(node):
         state = f"waits for {node.wait.what}, which another thread held when this process was forked"
         cause, step = Cause.DEADLOCK, _FORKED_LOCK
@@ -156,7 +166,11 @@ def _thread_event(ends: Sequence[Node], culprit: Culprit, job: Job) -> Event:
         notes.append(Note(_why_for_ever(node), "why", Certainty.INFERRED))
     if len(numbers := {each.rank.number for each in ends if each.rank}) > 1:
         notes.append(Note(f"the same on {rank_list(numbers)}", "repeated"))
+    step = _UNREAD_QUEUE if waits.feeds_a_queue(node.thread) else step
     fault = _fault(cause, f"{name} {state}{_others_wait(ends, culprit)}", ends, job)
+    own = (each for each in culprit.waiters if each.thread and each.rank == node.rank and each.runs_users_code)
+    if not node.runs_users_code and (waiter := next(own, None)) and waiter.thread:
+        fault.source = waits.users_line(waiter.thread)  # more use than a line inside a library
     fault.certainty = Certainty.OBSERVED if node.has(Kind.STOPPED) else Certainty.INFERRED
     return Event(fault=fault, evidence=notes, next_steps=[step])
 
