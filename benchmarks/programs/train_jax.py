@@ -1,4 +1,4 @@
-"""A Flax transformer's training loop on random tokens. Usage: train_jax.py [LAYERS]
+"""A Flax transformer's training loop on random tokens.
 
 It runs a few steps whenever a line arrives, and prints their median in seconds, as in_turns.py does.
 """
@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import optax
 from flax.training.train_state import TrainState
 
-WORDS, WIDTH, LAYERS = 16384, 768, int(sys.argv[1]) if len(sys.argv) > 1 else 6
+WORDS, WIDTH, LAYERS = 16384, 768, 3
 Dense = partial(nn.Dense, dtype=jnp.bfloat16)
 
 

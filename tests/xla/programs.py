@@ -94,6 +94,11 @@ def inference(bad):
     return float(angles.mean())
 
 
+def refused(bad):
+    roots = jnp.sqrt(jnp.asarray(batch(0)) + (0 if bad else 9))  # @refused
+    assert jnp.isfinite(roots).all()
+
+
 def guarded(_):
     def objective(params, x):
         y = x @ params["w"]

@@ -24,6 +24,7 @@ FAULTS = [
     ("from_a_table", "lax.dot_general", "input", 3, "already in the data"),
     ("without_jit", "lax.log", "forward", 2, "log of 0"),
     ("inference", "lax.acos", "forward", None, "outside its domain"),
+    ("refused", "lax.sqrt", "forward", None, "sqrt of -"),
     ("flax_model", "lax.div", "forward", 3, "0 / 0"),
 ]
 TWINS = [*(row[0] for row in FAULTS), "guarded", "skips_bad_updates"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax._src import core, source_info_util
+from jax._src.util import weakref_lru_cache
 
 from ...pytorch.inside.base.frames import Spot
 
@@ -22,6 +23,7 @@ class Step:
     updates: bool  # it applies its gradients, rather than return them
 
 
+@weakref_lru_cache  # a function with side effects comes here at every call
 def training_step(closed: Any) -> Step | None:
     jaxpr = closed.jaxpr
     if not differentiates(jaxpr):

@@ -17,6 +17,7 @@ from ...pytorch.inside.base.frames import Spot, as_line, current_spot, innermost
 from ...pytorch.inside.base.history import Sizes
 from ...pytorch.inside.base.journal import Journal
 from ...pytorch.inside.base.record import How, Quantity, Sighting, Sink
+from ...pytorch.inside.base.rejections import first_line, is_about_values
 from .arrays import holds_floats, non_finite, on_host, peak, peaks_on_device
 from .calls import Program, Watcher
 from .jaxprs import Step
@@ -30,6 +31,7 @@ _SHARE_UNDONATED = 1 / 3  # of it, for the arguments of one call
 _HOST_MEMORY = 16 << 30  # assumed for a device that does not say
 _FEW_ARRAYS, _FEW_BYTES = 4, 1 << 18  # up to here, copying to the host is cheaper than compiling a check
 _MOST_REPLAYS = 8  # of one call site with the same kinds of value. After that, the last one's traces are used again
+_CALLS_BEFORE_THE_END = 8  # a check that the program died of is among its last calls
 _MOST_REMEMBERED = 1024
 
 
@@ -63,7 +65,8 @@ class Tracer(Watcher):
         self._held: dict[int, tuple[weakref.ref[Any], Traces]] = {}  # by the id of an array
         self._replays: dict[Hashable, tuple[int, list[Traces]]] = {}
         self._sizes = Sizes(Quantity.PARAMETER)
-        self._unused: tuple[Trace, Spot | None] | None = None
+        self._latest: tuple[Trace, Spot | None] | None = None  # the last bad result that the program has not read
+        self._calls_since = 0
         self._lost = False  # the parameters are spoilt, so every later value would be a follow-on
         self._memory = 0
         self._bad_loss: Sighting | None = None
@@ -130,7 +133,7 @@ class Tracer(Watcher):
         if not self._lost and holds_floats(values) and (self._held or self._may_hold_bad(values)):
             self._settle()
             if accidents := _accidents(self._traces_of(values)):
-                self._unused = None
+                self._latest = None
                 self._reached(Sink.READ, accidents[0], self._losses.step, current_spot(), method)
 
     def _may_hold_bad(self, values: Any) -> bool:
@@ -140,9 +143,14 @@ class Tracer(Watcher):
     def finish(self) -> None:
         self._settle()
         self._losses.finish()
+        error = getattr(sys, "last_value", None)
+        refused = isinstance(error, AssertionError) or is_about_values(error)
+        if error and refused and self._latest and self._calls_since <= _CALLS_BEFORE_THE_END:
+            self._reached(Sink.REJECTED, self._latest[0], self._losses.step, self._latest[1], first_line(error))
         # On a CPU, NumPy reads an array's memory with no call that can be hooked.
-        if self._unused and not self._journal.record.trains and self._unused[0].source.origin.device == "cpu":
-            self._reached(Sink.READ, self._unused[0], 0, self._unused[1], "the code that called JAX")
+        elif self._latest and not (self._calls_since or self._journal.record.trains):
+            if self._latest[0].source.origin.device == "cpu":
+                self._reached(Sink.READ, self._latest[0], 0, self._latest[1], "the code that called JAX")
 
     def _traces_of(self, array: Any) -> Traces:
         entry = self._held.get(id(array))
@@ -154,7 +162,7 @@ class Tracer(Watcher):
             return
         peaks = list(map(peak, arrays)) if call.peaks is None else on_host(call.peaks).tolist()
         step, spot = call.step, call.spots[0] or call.spots[1]
-        self._unused = None
+        self._calls_since += 1
         if not math.isfinite(sum(peaks)) and not self._lost:
             bad = [at for at, size in zip(call.checked, peaks, strict=True) if not math.isfinite(size)]
             self._follow(call, bad)
@@ -187,7 +195,7 @@ class Tracer(Watcher):
         if call.step is not None:
             self._judge_step(call, call.step, dict(zip(bad, results, strict=True)))
         elif accidents := [trace for traces in results for trace in _accidents(traces)]:
-            self._unused = accidents[0], call.spots[0] or call.spots[1]
+            self._latest, self._calls_since = (accidents[0], call.spots[0] or call.spots[1]), 0
 
     def _hold(self, array: Any, traces: Traces) -> None:
         key = id(array)

@@ -1,6 +1,5 @@
 """Watch the sinks that a NaN or Inf can reach (loss, parameters, reads), and choose which arrivals to record."""
 
-import re
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -12,6 +11,7 @@ from torch.optim import Optimizer
 from ..base.forks import per_process
 from ..base.journal import Journal
 from ..base.record import How, Sighting, Sink, Site, ValueKind
+from ..base.rejections import first_line, is_about_values
 from ..base.values import stored, stored_in
 from ..dispatch.call import Call
 from ..dispatch.call_sites import CallSites
@@ -24,7 +24,6 @@ from .traces import Trace
 _SKIPS_WORTH_TRACING = 3  # in a row; a few are how GradScaler finds its scale
 _OPERATORS_BEFORE_THE_END = 16  # a check that the program died of is among its last operators
 _OPERATORS_FOR_A_MESSAGE = 128  # assert_close() and its like go on to describe what they found
-_ABOUT_VALUES = re.compile(r"\b(nans?|infs?|infinity|linalg)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
 
 
 class Queue(Protocol):
@@ -177,7 +176,7 @@ class Harm(Listener):
 
     def raised(self, call: Call, error: Exception) -> None:
         inputs = stored_in((call.args, call.kwargs))
-        about_values = _ABOUT_VALUES.search(str(error)) or "linalg" in call.operator.name
+        about_values = is_about_values(error) or "linalg" in call.operator.name
         traces = self._accidents(inputs) if about_values else []
         if call.operator.base in ("_assert_async", "_linalg_check_errors"):
             traces = traces or self._just_inspected()
@@ -194,9 +193,9 @@ class Harm(Listener):
         with self._queue.lock:
             self._queue.settle()
             error = getattr(sys, "last_value", None)
-            text = None if error is None else f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+            text = None if error is None else first_line(error)
             # With no exception to go by, the program may have called exit(1), or a launcher may have caught it.
-            if _ABOUT_VALUES.search(str(error)):
+            if is_about_values(error):
                 traces = self._just_inspected(_OPERATORS_FOR_A_MESSAGE)
             else:
                 traces = self._just_inspected() if error is None or isinstance(error, AssertionError) else []
