@@ -203,3 +203,9 @@ def test_msaicerrs_report_is_read(explain):
 )
 def test_a_build_or_test_tools_last_line_decides(explain, ending, outcome):
     assert explain(f"starting\n{ending}\n").outcome == outcome
+
+
+@pytest.mark.parametrize(("after", "outcome"), [("Job ended at noon\n", "inconclusive"), (steps(3, 2, 1), "clean")])
+def test_a_traceback_with_no_exception_is_not_clean_unless_work_follows(explain, after, outcome):
+    frames = 'Traceback (most recent call last):\n  File "/app/train.py", line 5, in <module>\n    run(x)\n'
+    assert explain(frames + after).outcome == outcome

@@ -108,10 +108,11 @@ def exception_below(header: Hit) -> Line | None:
 
 
 def is_cut_off(header: Hit) -> bool:
-    """Whether nothing but frames follows this header, up to the end of the log."""
-    number = header.line.number
+    """Whether the log ends in this header's frames, or in a script's closing words just after them."""
+    number, strays = header.line.number, 0
     for line in header.after(_LONGEST):
-        if not line.message.startswith("  "):
+        strays += not line.message.startswith("  ")
+        if strays > _MOST_STRAYS:
             return False
         number = line.number
-    return number == header.log.lines > header.line.number
+    return number == header.log.lines > header.line.number and not (strays and exception_below(header))
