@@ -135,3 +135,17 @@ def test_failures_that_never_stop_once_begun_are_drift(program, passes, drifts):
 @pytest.mark.parametrize(("command", "warned"), [(["mkdir", "kept/once"], True), (["false"], False)])
 def test_a_pass_of_only_the_watched_run_is_told(command, warned):
     assert any("the watched run passed" in note.text for note in diagnose(command, trials=6).warnings) == warned
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome", "failures"),
+    [
+        ("python -c '1 / 0' | tee log", "fault", 2),
+        ("echo Test FAILED", "fault", 2),
+        ("cp /bin/false app; ./app | tee log", "inconclusive", 0),
+        ("cp /bin/true app; ./app | tee log", "clean", 0),
+    ],
+)
+def test_a_failure_that_exits_0_is_no_pass(script, outcome, failures):
+    verdict = diagnose(["sh", "-c", script], trials=2)
+    assert (verdict.outcome, verdict.trigger.failures, verdict.trigger.trials) == (outcome, failures, 2)

@@ -28,7 +28,7 @@ _TIDYING_UP = ("mail", "mailx", "sendmail", "rsync", "scp", "sync", "find", "env
 _NOT_STARTED = {126: "could not be run", 127: "was not found"}  # by the status that a shell gives
 _LATE_OUTPUT_SECONDS = 0.5
 _WORKER_EXIT_SECONDS = 60  # from its traceback to its parent's wait
-_PASS_IT_ON = Step("To make the script fail when its program does, begin it with:", "set -eo pipefail")
+PASS_IT_ON = Step("To make the script fail when its program does, begin it with:", "set -eo pipefail")
 _CHECK_WORKERS = Step("To make the program fail when a worker does, check the worker's `exitcode` after `join()`.")
 
 
@@ -74,9 +74,9 @@ def add_hidden_failure(run: SavedRun, tree: Tree, findings: Findings, scan: Call
             return
         # What followed may have been its fallback, or the next step of a job that is now incomplete.
         if failure.exception or failure.is_device_work or not (failure.later_work or _only_said_no(failure)):
-            _add_gap(findings, failure.described, _PASS_IT_ON)
+            _add_gap(findings, failure.described, PASS_IT_ON)
     if not findings.gaps and (ending := _last_command_not_started(tree)):
-        _add_gap(findings, f"a command {_NOT_STARTED[ending.number]}, and {ending.name} went on", _PASS_IT_ON)
+        _add_gap(findings, f"a command {_NOT_STARTED[ending.number]}, and {ending.name} went on", PASS_IT_ON)
     if error := next(_errors_of_dead_workers(tree, findings), None):
         _add_gap(findings, f"a worker process died, and the program went on: {error.fault.summary}", _CHECK_WORKERS)
 
@@ -190,7 +190,7 @@ def _blame(failure: _Failure, failures: list[_Failure], findings: Findings, scan
             event.evidence = [*event.evidence, Note(failure.described, "status")]
     if all(event.outlived or event.role is Role.HINT for event in findings.events):
         findings.gaps.insert(0, failure.described)
-    findings.next_steps.append(_PASS_IT_ON)
+    findings.next_steps.append(PASS_IT_ON)
 
 
 def _events_in_traceback(failure: _Failure, scan: Callable[[Path], Findings]) -> list[Event]:

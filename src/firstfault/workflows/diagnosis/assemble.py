@@ -84,8 +84,8 @@ def _with_look(tried: Verdict, look: Look, *, has_reference: bool, timeout: floa
         tried.warnings.append(Note(f"every trial failed, but the watched run passed: {why}"))
     if look.located:
         tried.warnings.append(Note(f"the watched run failed in another way: {seen.summary}"))
-    if look.used_device:
-        tried.evidence += [] if look.located else seen.evidence
+    if look.used_device or look.hid_a_failure:
+        tried.evidence += [note for note in seen.evidence if not look.located and note not in tried.evidence]
         tried.warnings += [note for note in seen.warnings if note not in tried.warnings]
         tried.not_checked = list(dict.fromkeys(tried.not_checked + seen.not_checked))
         tried.next_steps = list(dict.fromkeys(tried.next_steps + seen.next_steps))

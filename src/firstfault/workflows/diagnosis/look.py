@@ -6,6 +6,7 @@ from firstfault.experiments.trial import Plan
 from firstfault.model.cause import Cause
 from firstfault.model.fault import Fault
 from firstfault.model.verdict import Verdict
+from firstfault.recorded.hidden_failures import PASS_IT_ON
 
 # What an unwatched program shows of a fault in one of its kernels, whichever that is.
 SYMPTOMS = (
@@ -53,4 +54,10 @@ class Look(Struct, kw_only=True):
     @property
     def needs_watching(self) -> bool:
         """Whether a trial may fail and still exit with 0, as training does when its loss is NaN."""
-        return self.is_silent or (self.trains and self.verdict.exit_status == 0)
+        failed = self.hid_a_failure or bool(self.verdict.fault and not self.located)
+        return self.is_silent or ((self.trains or failed) and self.verdict.exit_status == 0)
+
+    @property
+    def hid_a_failure(self) -> bool:
+        """Whether a script's command failed and the script did not, as behind `| tee`."""
+        return PASS_IT_ON in self.verdict.next_steps

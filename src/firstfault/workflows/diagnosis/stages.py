@@ -148,7 +148,7 @@ class Diagnosis:
             self._strategy = Strategy(scheduler, self._design, watched=True)
             self._strategy.run(self._effort.trials)
         elif look.needs_watching and not failed and not self._design.reference:
-            self._progress.say("training can go non-finite and still exit with 0, so the trials run again, watched")
+            self._progress.say("the program can fail and still exit with 0, so the trials run again, watched")
             self._strategy = Strategy(scheduler, self._design, watched=True, guards=False)
             self._strategy.run(self._effort.trials)
             if self._strategy.leading_failure() and not look.located:
