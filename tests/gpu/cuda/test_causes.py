@@ -9,7 +9,7 @@ INDICES = {
     "large_scatter": (5007, None, 5000, None),
     "in_backward": (77, [3], 50, 0),
     "in_graph": (None, None, 100, None),
-    "compiled": (None, None, 40, 3),
+    "compiled": (40, [31], 40, 3),
 }
 SHORTAGES = {
     "kept_outputs": ("growth", "log['outputs'][...]"),

@@ -17,10 +17,11 @@ def watch_indices(unlimited=True):
     from _firstfault_torch.base.journal import Journal
     from _firstfault_torch.failures.budget import Budget
     from _firstfault_torch.failures.device_indices import DeviceIndices
+    from _firstfault_torch.failures.ring import Ring
     from _firstfault_torch.training.loop import Training
 
     journal, budget = Journal(), Budget(unlimited)
-    indices = DeviceIndices(journal, Training(journal), budget, "cpu")
+    indices = DeviceIndices(journal, Training(journal), Ring("cpu"), budget)
     indices.install()
     return indices, budget, journal
 

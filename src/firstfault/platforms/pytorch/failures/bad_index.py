@@ -23,13 +23,11 @@ def explain_on_host(event: Event, record: Record, run: SavedRun) -> None:
     assert found
     places = [(PurePath(line.file).name, line.line) for line in (found.line, found.library) if line]
     if source and (PurePath(source.file or "").name, source.line) in places:
-        explain_index(event, record, run)
+        explain_index(event, found, record, run)
 
 
-def explain_index(event: Event, record: Record, run: SavedRun) -> None:
-    found, fault = record.bad_index, event.fault
-    assert found
-    name = found.tensor or found.argument
+def explain_index(event: Event, found: BadIndex, record: Record, run: SavedRun) -> None:
+    fault, name = event.fault, found.tensor or found.argument
     position = ", ".join(map(str, found.position or ()))
     subject = f"{name}[{position}] is" if position else f"{name} {'is' if found.shape == [] else 'holds'}"
     fault.summary = f"{subject} {found.value}, but {_extent(found)}"
@@ -39,7 +37,7 @@ def explain_index(event: Event, record: Record, run: SavedRun) -> None:
     fault.certainty = Certainty.OBSERVED
     if found.line:
         fault.source, fault.listing = location(found.line, run), listing(found.line, run)
-        fault.launched_from = fault.source if found.began else None
+        fault.launched_from = fault.source if record.kernel_fault else None
     else:  # autograd's threads have no frames
         fault.source, fault.listing = fault.forward_line, None
     event.evidence = [Note(_contents(name, found), Label.INDICES)] if found.shape else []

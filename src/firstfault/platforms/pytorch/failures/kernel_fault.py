@@ -28,13 +28,13 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
     fault, found, numbers = event.fault, record.bad_index, set(event.launches)
     launches = _between_marks([row for row in recording.launches if row.number in numbers], recording, known)
     own = [row for row in launches if found and found.began <= row.time <= found.ended]
-    if own:
-        explain_index(event, record, run)
+    if found and own:
+        explain_index(event, found, record, run)
         _narrow(fault, own, recording)
         return
 
     assertion = _logged_assertion(event, findings)
-    if kernel := explain_compiled(event, assertion, known, run):
+    if kernel := explain_compiled(event, assertion, record, run):
         launches = [row for row in launches if _name(row, recording) == kernel] or launches
         fault.kernel = kernel
     if not launches:
@@ -48,7 +48,8 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
     if fault.kernel and not kernel:
         name_arguments(event, launches, known, _name(launches[0], recording))
     texts = [fault.summary, assertion.summary if assertion else ""]
-    if fault.cause is Cause.DEVICE_ASSERT and (fault.index or any(map(_INDEX_ASSERTION.search, texts))):
+    lacks_value = fault.index.value is None if fault.index else any(map(_INDEX_ASSERTION.search, texts))
+    if fault.cause is Cause.DEVICE_ASSERT and lacks_value:
         if not kernel:
             _explain_lookup(event, known)
         _explain_missing_value(event, known, run, is_compiled=bool(kernel), in_graph=bool(launches[0].graph))
@@ -116,7 +117,7 @@ def _explain_missing_value(
     event: Event, known: KernelFault, run: SavedRun, *, is_compiled: bool, in_graph: bool
 ) -> None:
     if is_compiled:
-        why, variable = "inside compiled code", "TORCH_COMPILE_DISABLE"
+        why, variable = "for indices that compiled code computes", "TORCH_COMPILE_DISABLE"
     elif in_graph:
         why, variable = "inside a CUDA graph", None
     elif known.too_frequent and event.fault.phase != "backward":

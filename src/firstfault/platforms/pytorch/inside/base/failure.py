@@ -49,6 +49,15 @@ class BadIndex:
 
 
 @dataclass
+class BadInput:
+    """An input of a compiled graph that would be out of range for one of the limits in the traced graphs."""
+
+    graph: str  # the name of its generated file
+    position: int  # among its inputs
+    index: BadIndex
+
+
+@dataclass
 class UnkeptLookup:
     """A call whose indices were not kept: it is in a CUDA graph, or its operator is called too often."""
 
@@ -104,6 +113,7 @@ class KernelFault:
     tensors: list[TensorInfo] = field(default_factory=list)
     graphs: list[list[GraphNode]] = field(default_factory=list)
     generated: list[str] = field(default_factory=list)  # the files that Inductor had loaded
+    bad_inputs: list[BadInput] = field(default_factory=list)
     unkept: list[UnkeptLookup] = field(default_factory=list)
     too_frequent: list[str] = field(default_factory=list)  # operators whose indices were no longer kept
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+LONGEST_CALL = 100_000  # nanoseconds; any more is a wait for the GIL or for room in the queue, and not our work
 _SHARE = 0.01  # of the time since the hooks were installed
 _AT_FIRST = 100_000_000  # nanoseconds, so that a short program keeps every hook
 

@@ -21,8 +21,10 @@ from ..training.loop import Listener, Training
 from ..training.modules import name_of_caller, name_of_tensor
 from .budget import Budget
 from .compiled import CompiledGraphs, generated_files
+from .compiled_inputs import CompiledInputs
 from .device_indices import DeviceIndices, public_name
 from .lookups import limit_of
+from .ring import Copy, Ring
 from .strides import Strides
 from .triton_calls import TritonCalls
 
@@ -37,7 +39,10 @@ class KernelFaults(Listener):
         self._journal, self._training, self._graphs, self._device_type = journal, training, graphs, device_type
         thorough = bool(os.environ.get(THOROUGH_VARIABLE))
         self._budget = Budget(unlimited=thorough)
-        self._indices = DeviceIndices(journal, training, self._budget, device_type)
+        self._ring = Ring(device_type)
+        self._indices = DeviceIndices(journal, training, self._ring, self._budget)
+        self._inputs = CompiledInputs(journal, self._ring, self._budget)
+        self._losses: deque[tuple[Copy, int]] = deque(maxlen=_STEPS_KEPT)  # and when each was queued
         self._triton = TritonCalls(journal, self._budget, Strides(journal, training).inspect if thorough else None)
         self._step_ends: deque[int] = deque(maxlen=_STEPS_KEPT)
         self._recorder: Any = ctypes.CDLL(None)
@@ -50,10 +55,13 @@ class KernelFaults(Listener):
         self._training.after_step.append(lambda: self._step_ends.append(time.time_ns()))
         self._training.listeners.append(self)
         self._indices.install()
+        self._inputs.install()
         self._triton.install()
 
     def loss(self, loss: torch.Tensor) -> None:
-        self._indices.mark(loss)
+        """Copy it, so that its arrival shows how far the device got."""
+        if loss.device.type == self._device_type:
+            self._losses.append((self._ring.copy(loss), time.time_ns()))
 
     def stop(self) -> None:
         """Wait for the callback if it is running, and prevent it otherwise: the interpreter is about to go."""
@@ -74,11 +82,15 @@ class KernelFaults(Listener):
         record, frames = self._journal.record, frames_of(None)
         record.kernel_fault = fault = KernelFault(self._training.step, list(self._step_ends))
         fault.has_optimizer = self._training.step_of_backward() == self._training.step
-        fault.reached, fault.missed = self._indices.progress()
+        losses = [(at, self._ring.has_arrived(copy)) for copy, at in list(self._losses) if self._ring.holds(copy)]
+        fault.reached = max((at for at, has_arrived in losses if has_arrived), default=None)
+        fault.missed = min((at for at, _ in losses if at > (fault.reached or 0)), default=None)
         fault.triton_calls, fault.too_frequent = self._triton.calls(), self._budget.retired
         fault.graphs, fault.generated = self._graphs.nodes(), generated_files()
         found = self._indices.first_bad()
         record.bad_index = found and found[0]
+        inputs = list(self._inputs.bad_inputs(fault.graphs))
+        fault.bad_inputs = [bad_input for bad_input, _ in inputs]
         self._journal.save()  # names take longer, and the process may be aborted at any moment
 
         heap = Heap(frames, _SECONDS_TO_SEARCH, inside_torch=False)
@@ -93,6 +105,8 @@ class KernelFaults(Listener):
             bad.tensor, bad.table = path(kept.indices), path(kept.table)
             weight = name_of_tensor(by_place[kept.table]) if kept.table in by_place else None
             bad.module = (weight or "").rpartition(".")[0] or (kept.forward and name_of_caller(kept.forward))
+        for bad_input, place in inputs:
+            bad_input.index.tensor = path(place)
         for kept in list(self._indices.unkept):
             if line := as_line(kept.spots[0]):
                 operator, limit = public_name(kept.operator), limit_of(kept.table[1], kept.dimension)

@@ -12,10 +12,9 @@ from ..base.failure import TritonCall
 from ..base.heap import described
 from ..base.journal import Journal
 from ..base.safe_hooks import precede, safe_hook
-from .budget import Budget
+from .budget import LONGEST_CALL, Budget
 
 _MOST_CALLS = 1024
-_LONGEST_NANOSECONDS = 50_000
 _NAME = "Triton launches"
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _NUMBERS = (int, float, bool, type(None))
@@ -53,7 +52,7 @@ class TritonCalls:
             for item in (*args, *kwargs.values())
         ]
         self._calls.append((function, began, values, [*function.arg_names[: len(args)], *kwargs]))
-        self._budget.charge(_NAME, min(time_ns() - began, _LONGEST_NANOSECONDS), self._retire)
+        self._budget.charge(_NAME, min(time_ns() - began, LONGEST_CALL), self._retire)
 
     def _retire(self) -> None:
         self._is_on = False
