@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstfault.model.memory import MemoryAtStep
-from firstfault.recorded.memory.kinds import Usage, growth_per_step, kind_of
+from firstfault.recorded.memory.kinds import Usage, growth_per_step, kind_of, rising_requests
 from pytorch.test_bad_indices import found_by
 
 SAVED_BY_A_PASS = 4 * 128 * (16 + 512 + 512 + 16)
@@ -30,9 +30,14 @@ def test_a_running_total_is_charged_with_every_pass(server):
     assert holders(server, "summed_losses", bad=False)["total"]["bytes"] == 4
 
 
-def test_garbage_in_cycles_is_found(server):
-    assert holders(server, "cycles")["reference cycles"]["bytes"] == 12 << 20
-    assert "reference cycles" not in holders(server, "cycles", bad=False)
+def test_what_each_layer_keeps_is_one_holder(server):
+    assert holders(server, "kept_by_layers")["trainer.model.*.inputs[...]"]["bytes"] == 30 * 1024
+    assert list(holders(server, "kept_by_layers", bad=False)) == ["trainer.model"]
+
+
+def test_requests_that_keep_rising_are_told_from_one_large_one():
+    assert rising_requests([100, 400, 2, 450, 500, 20, 550], 600) == 4
+    assert rising_requests([500, 500, 500, 500, 500], 600) == rising_requests([10, 20, 40, 80], 600) == 0
 
 
 @pytest.mark.parametrize(

@@ -80,12 +80,14 @@ static bool encode_path(const char *string, char *path) {
     return true;
 }
 
-/* Inductor names each file that it generates after a hash, wherever its cache is. */
+/* Inductor names each file that it generates after a hash, wherever its cache is. Other libraries name a temporary file
+ * after the module that it is for: package.module_XXXXXXXX.py. */
 static bool is_generated(const char *path) {
-    enum { HASH_LENGTH = 52 };
-    const char *name = strrchr(path, '/');
-    return name && strspn(name + 1, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH &&
-           !strcmp(name + 1 + HASH_LENGTH, ".py");
+    enum { HASH_LENGTH = 52, RANDOM_LENGTH = 8 };
+    const char *name = strrchr(path, '/'), *suffix = name ? strrchr(++name, '.') : NULL;
+    if (!suffix || strcmp(suffix, ".py") || suffix - name <= RANDOM_LENGTH) return false;
+    if (strspn(name, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH) return suffix == name + HASH_LENGTH;
+    return suffix[-RANDOM_LENGTH - 1] == '_' && strchr(name, '.') < suffix - RANDOM_LENGTH && strstr(path, "/tmp/");
 }
 
 static bool is_users(const char *path) {

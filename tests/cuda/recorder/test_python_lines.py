@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 
-@pytest.mark.parametrize("file", ["<string>", f"/scratch/cache/ab/c{'ab7' * 17}.py"])
+@pytest.mark.parametrize("file", ["<string>", "/tmp/library.layer_c7t2jzpj.py", f"/scratch/cache/ab/c{'ab7' * 17}.py"])
 def test_generated_code_is_never_the_users(watch_script, file):
     verdict = watch_script(f"""
         exec(compile("def launcher(): launch(kernel('crash'))", {file!r}, "exec"))

@@ -14,6 +14,8 @@ INDICES = {
 SHORTAGES = {
     "kept_outputs": ("growth", "log['outputs'][...]"),
     "summed_loss": ("growth", "total"),
+    "cycles": ("growth", "reference cycles"),
+    "concatenated": ("growth", "scores"),
     "fragmented": ("fragmentation", "kept[...]"),
     "one_request": ("one-request", "points"),
     "big_batch": ("too-big", None),

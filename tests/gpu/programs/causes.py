@@ -126,6 +126,21 @@ def summed_loss():
     print(float(total))
 
 
+def cycles():
+    limit_memory(1)
+    for _ in range(40):
+        batch = [torch.empty(GIB // 16, dtype=torch.uint8, device="cuda")]
+        batch.append(batch if BAD else None)
+
+
+def concatenated():
+    limit_memory(1)
+    scores = torch.empty(0, device="cuda")
+    for _ in range(40):
+        batch = torch.ones(2**23, device="cuda")
+        scores = torch.cat([scores, batch if BAD else batch[:1]])
+
+
 def big_batch():
     limit_memory(1)
     model = nn.Sequential(*(wide_model() for _ in range(8)))

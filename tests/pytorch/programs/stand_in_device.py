@@ -1,7 +1,6 @@
 """Runs the code that watches a GPU on the CPU's tensors, and prints what it found as JSON."""
 
 import dataclasses
-import gc
 import json
 
 import torch
@@ -76,7 +75,7 @@ def frequent_calls(bad):
 def holders():
     from _firstfault_torch.memory.holders import find_holders
 
-    say(find_holders(None, torch.device("cpu"), 1 << 24))
+    say(find_holders(None, torch.device("cpu")))
 
 
 class Trainer:
@@ -105,10 +104,9 @@ def summed_losses(bad):
     holders()
 
 
-def cycles(bad):
-    gc.disable()
-    for _ in range(12):
-        batch = [torch.zeros(1 << 18)]
-        batch.append(batch if bad else None)
-    del batch
+def kept_by_layers(bad):
+    trainer = Trainer()
+    for layer in trainer.model:
+        layer.inputs = [torch.zeros(256) if bad else None for _ in range(10)]
+    del layer
     holders()

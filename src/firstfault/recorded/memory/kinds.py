@@ -19,19 +19,20 @@ class Usage(Struct, kw_only=True):
     unused: int = 0  # reserved by its allocator, and not in use
     elsewhere: int = 0  # held by other processes and the driver
     grows: bool = False
+    rises: bool = False  # each request is larger than the last, so no freed block is ever large enough
 
 
 def kind_of(usage: Usage) -> MemoryKind:
     if usage.requested > usage.capacity:
         return MemoryKind.ONE_REQUEST
     # Some reserve always goes unused. It is the cause only if the request fits in it and it is a fair share.
-    if usage.unused >= max(usage.requested, usage.capacity / 5):
+    if usage.unused >= max(usage.requested, usage.capacity / 5) and not usage.rises:
         return MemoryKind.FRAGMENTATION
     if usage.elsewhere > usage.capacity / 4 and usage.allocated + usage.requested < usage.capacity:
         return MemoryKind.GROWTH if usage.grows and usage.allocated > usage.elsewhere else MemoryKind.OTHER_PROCESS
-    if usage.requested > usage.capacity / 2:
-        return MemoryKind.ONE_REQUEST
-    return MemoryKind.GROWTH if usage.grows else MemoryKind.TOO_BIG
+    if usage.grows:
+        return MemoryKind.GROWTH
+    return MemoryKind.ONE_REQUEST if usage.requested > usage.capacity / 2 else MemoryKind.TOO_BIG
 
 
 def growth_per_step(samples: Sequence[MemoryAtStep], allocated: int) -> float | None:
@@ -44,3 +45,13 @@ def growth_per_step(samples: Sequence[MemoryAtStep], allocated: int) -> float | 
     added = later[-1].allocated - later[0].allocated
     is_steady = all(after.allocated > before.allocated for before, after in pairwise(marks))
     return added / (later[-1].step - later[0].step) if is_steady and added >= allocated / 10 else 0
+
+
+def rising_requests(sizes: Sequence[int], requested: int) -> int:
+    """Count the large requests that led up to this one, each a little larger, as when a tensor is concatenated."""
+    count = 0
+    for size in reversed([size for size in sizes if size > requested / 4]):
+        if not requested / 1.5 <= size < requested:
+            break
+        count, requested = count + 1, size
+    return count if count >= _FEWEST_STEPS else 0

@@ -72,6 +72,8 @@ def _extent(found: BadIndex) -> str:
         return f"the loss has {counted(found.limit, 'class', 'classes')}{valid}"
     if _is_embedding(found):
         return f"{_table(found)} has {counted(found.limit, 'row')}{valid}"
+    if found.table_shape and not found.table:
+        return f"it indexes dimension {found.dimension} of a tensor of shape {found.table_shape}"
     return f"dimension {found.dimension} of {_table(found)} has size {found.limit:,}"
 
 

@@ -11,7 +11,7 @@ from firstfault.model.wording import rounded_size as size
 from firstfault.platforms.pytorch.inside.base.failure import Holder, OutOfMemory
 from firstfault.platforms.pytorch.inside.base.record import Record
 from firstfault.platforms.pytorch.wording import listing, location
-from firstfault.recorded.memory.kinds import Usage, growth_per_step, kind_of
+from firstfault.recorded.memory.kinds import Usage, growth_per_step, kind_of, rising_requests
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import Allocation, Api, recordings
 
@@ -28,11 +28,14 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     if not (found.is_fatal or (event.time and abs(event.time - found.time) < _SAME_MOMENT)):
         return  # the program handled that one, and this is another
     blocks = [row for each in recordings(run.path, Api.CUDA, record.pid) for row in each.allocations + each.freed]
+    earlier = sorted((row.time, row.size) for row in blocks if row.time / 1e9 <= found.time and row.is_on_device)
+    rises = rising_requests([length for _, length in earlier], found.requested)
     blocks = [row for row in blocks if row.time / 1e9 <= found.time <= (row.freed_time / 1e9 or found.time)]
     own = max(found.reserved, sum(row.size for row in blocks if row.device == found.device and row.is_on_device))
     samples = [MemoryAtStep(*sample) for sample in found.by_step]
     rate, holders = growth_per_step(samples, found.allocated), sorted(found.holders, key=lambda each: -each.bytes)
-    hoard = next((holder for holder in holders if _is_hoard(holder, found)), None)
+    hoards = list(filter(_is_hoard, holders))
+    hoard = hoards[0] if sum(holder.bytes for holder in hoards) >= found.allocated / 3 else None
     usage = Usage(
         requested=found.requested,
         capacity=found.allowed,
@@ -40,7 +43,8 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
         unused=found.reserved - found.allocated,
         # Under a limit of its own, the program is refused while the device has room.
         elsewhere=0 if found.free > found.requested else max(found.total - found.free - own, 0),
-        grows=bool(rate or hoard),
+        grows=bool(rate or hoard or rises),
+        rises=bool(rises),
     )
     kind, sites = kind_of(usage), [_allocated_from(holder, blocks) for holder in holders]
     listed = [
@@ -61,14 +65,19 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     if rate:
         text = f"each step kept {size(round(rate))} more, from step {samples[1].step:,} to step {samples[-1].step:,}"
         event.evidence.append(Note(text, "growth"))
+    elif kind is MemoryKind.GROWTH and not hoard:
+        text = f"the last {rises + 1:,} large requests were each a little larger, as when results are concatenated"
+        event.evidence.append(Note(text, "growth", Certainty.INFERRED))
+    elif kind is MemoryKind.TOO_BIG:
+        text = "nothing shows growth, fragmentation or another process, so the model and its batch seem not to fit"
+        event.evidence.append(Note(text, "too big", Certainty.INFERRED))
     elif kind is MemoryKind.GROWTH:
         event.evidence.append(Note("most of it is held once for each of many passes", "growth", Certainty.INFERRED))
 
 
-def _is_hoard(holder: Holder, found: OutOfMemory) -> bool:
-    """Return whether it holds much of the memory, a little for each of many passes."""
-    many = holder.items >= _MANY or holder.passes >= _MANY or holder.in_cycle
-    return many and not holder.is_state and holder.bytes >= found.allocated / 3
+def _is_hoard(holder: Holder) -> bool:
+    """Return whether it holds a little for each of many passes."""
+    return (holder.items >= _MANY or holder.passes >= _MANY or holder.in_cycle) and not holder.is_state
 
 
 def _allocated_from(holder: Holder, blocks: list[Allocation]) -> Location | None:
@@ -119,7 +128,9 @@ def _diagnosis(kind: MemoryKind, usage: Usage, found: OutOfMemory, culprit: Hold
     advice = "Use a smaller batch or shorter sequences, gradient checkpointing or mixed precision."
     if sum(holder.in_graph for holder in found.holders) > usage.allocated / 3:
         advice += " If this pass needs no gradients, run it under torch.no_grad()."
-    return f"the model and one batch need more than {size(usage.capacity)}", [Step(advice)]
+    return f"tensors hold {size(usage.allocated)} of {size(usage.capacity)}, and {asked} more was asked for", [
+        Step(advice)
+    ]
 
 
 def _growth(holder: Holder | None) -> tuple[str, list[Step]]:
@@ -138,4 +149,6 @@ def _growth(holder: Holder | None) -> tuple[str, list[Step]]:
         advice += " If no gradients are needed, run the loop under torch.no_grad()."
         return f"{name} keeps {graphs} alive, which hold {held}", [Step(advice)]
     advice = f"Move what {name} keeps to the host with .cpu(), keep only a summary, or clear it."
-    return f"{name} keeps {counted(holder.tensors, 'tensor')} on the GPU, which hold {held}", [Step(advice)]
+    if holder.tensors == 1:
+        return f"{name} keeps growing, and is now {held}", [Step(advice)]
+    return f"{name} keeps {counted(holder.tensors, 'tensor')} on the GPU, {held} in all", [Step(advice)]

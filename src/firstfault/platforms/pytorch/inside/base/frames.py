@@ -24,6 +24,9 @@ class Owner(Enum):
 _PLUMBING = (f"{Path(os.__file__).parent}/", "<frozen ", "<eval_with_key>")
 _GENERATED = re.compile(r"/[a-z2-7]{52}\.py$")  # Inductor names its files after a hash
 _OURS = f"{Path(__file__).parents[3]}/"  # every platform's
+# Inductor names its files after a hash. Other libraries name a temporary file after the module that it is for.
+_GENERATED = re.compile(r"/[a-z2-7]{52}\.py$|/tmp/(.*/)?[^/]+\.[^/]+_\w{8}\.py$")
+_OURS = f"{Path(__file__).parents[1]}/"
 _TENSOR_METHODS = ("/torch/_tensor.py", "/torch/utils/_device.py", "/torch/overrides.py")
 
 
@@ -34,6 +37,8 @@ class _Owners(dict[str, Owner]):
             owner = Owner.ENGINE if file.endswith(("autograd/graph.py", "autograd/__init__.py")) else Owner.TORCH
         elif file.startswith(_OURS):
             owner = Owner.PLUMBING
+        elif file == "<string>":  # libraries make functions with exec
+            owner = Owner.USER if sys.argv[:1] == ["-c"] else Owner.PLUMBING
         elif "/site-packages/" in file or "/dist-packages/" in file:
             owner = Owner.LIBRARY
         else:

@@ -114,12 +114,11 @@ def _kind(cls: type) -> type | None:
 
 
 def _roots(frames: list[FrameType], inside_torch: bool) -> Iterator[Iterator[tuple[str, object]]]:
-    def variables(owners: tuple[Owner, ...]) -> Iterator[tuple[str, object]]:
-        for frame in (frame for frame in frames if owner_of(frame) in owners):
-            # A name such as `input` means nothing outside its function in PyTorch.
-            function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
-            prefix = f"{function}(): " if Owner.TORCH in owners else ""
-            yield from ((f"{prefix}{name}", item) for name, item in list(frame.f_locals.items()))
+    def variables(frame: FrameType) -> Iterator[tuple[str, object]]:
+        # A name such as `input` means little without its function, unless the user wrote it.
+        function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+        prefix = f"{function}(): " if inside_torch and owner_of(frame) is not Owner.USER else ""
+        return ((f"{prefix}{name}", item) for name, item in list(frame.f_locals.items()))
 
     def of_modules(main: bool) -> Iterator[tuple[str, object]]:
         for name, module in list(sys.modules.items()):
@@ -132,9 +131,10 @@ def _roots(frames: list[FrameType], inside_torch: bool) -> Iterator[Iterator[tup
 
     # The outermost names are the ones that the user knows best, and that live longest.
     frames = frames[::-1]
-    yield (root for group in (of_modules(True), variables((Owner.USER,))) for root in group)
-    yield variables((Owner.LIBRARY,))
-    yield variables((Owner.TORCH, Owner.ENGINE) if inside_torch else ())
+    own = [variables(frame) for frame in frames if owner_of(frame) is Owner.USER]
+    yield (root for group in (of_modules(True), *own) for root in group)
+    for owners in ((Owner.LIBRARY,), (Owner.TORCH, Owner.ENGINE) if inside_torch else ()):
+        yield from (variables(frame) for frame in frames if owner_of(frame) in owners)
     yield of_modules(False)
 
 

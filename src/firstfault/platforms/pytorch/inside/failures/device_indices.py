@@ -127,6 +127,8 @@ class DeviceIndices:
         kept.wraps, kept.ignored = lookup.wraps, lookup.ignored
         kept.indices, kept.table = (indices.data_ptr(), indices.shape), (lookup.table.data_ptr(), lookup.table.shape)
         kept.spots, kept.forward, kept.step = innermost(frame), _forward_of(frame), self._training.step
+        if torch._C._current_graph_task_id() != -1:
+            kept.step = self._training.step_of_backward()
         return kept
 
     def _keep(self, operator: str, lookup: Lookup) -> Kept:

@@ -1,6 +1,5 @@
 """Find who holds a device's memory: each block once, under the first path that reaches it."""
 
-import gc
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -15,13 +14,12 @@ from ..base.failure import Holder
 from ..base.heap import Heap, frames_of
 from ..base.values import has_memory
 
-_MOST_HOLDERS = 8
 _MOST_ADDRESSES = 64
 _SECONDS_TO_SEARCH = 10.0
 _MANY = 8  # keys, from which a dict is a collection and not a record
 
 
-def find_holders(error: BaseException | None, device: torch.device, allocated: int) -> list[Holder]:
+def find_holders(error: BaseException | None, device: torch.device) -> list[Holder]:
     heap = Heap(frames_of(error), _SECONDS_TO_SEARCH)
     tally = _Tally(device)
     owners = [(tensor, *_owner(heap, tensor)) for tensor in heap.tensors if tally.is_relevant(tensor)]
@@ -37,11 +35,7 @@ def find_holders(error: BaseException | None, device: torch.device, allocated: i
             tally.add(gradients, tensor.grad)
     for tensor, path, item, _ in owners:
         tally.add_graph(tally.holder(path, item), tensor)
-    if heap.is_complete and tally.total() < 0.9 * allocated:
-        _add_garbage(tally)
-    holders = sorted(tally.holders(), key=lambda holder: -holder.bytes)[:_MOST_HOLDERS]
-    unexplained = allocated - tally.total()
-    return [*holders, *([Holder(None, unexplained)] if unexplained > allocated / 10 else [])]
+    return sorted(tally.holders(), key=lambda holder: -holder.bytes)
 
 
 def _owner(heap: Heap, tensor: Tensor) -> tuple[str, int | None, bool]:
@@ -55,7 +49,7 @@ def _owner(heap: Heap, tensor: Tensor) -> tuple[str, int | None, bool]:
             return f"{path}.{'param_groups' if isinstance(tensor, torch.nn.Parameter) else 'state'}", None, True
         if is_item or (text.startswith("[") and isinstance(parent, dict) and dict.__len__(parent) >= _MANY):
             text, item = "[...]", item or id(chain[at])
-        path += text
+        path += ".*" if text[1:].isdecimal() else text  # the same attribute of every layer
     if isinstance(tensor, torch.nn.Parameter) or _is_buffer(tensor, chain):
         name, chain = heap.chain(tensor)
         model = next((at for at, each in enumerate(chain) if issubclass(type(each), Module)), None)
@@ -128,9 +122,6 @@ class _Tally:
             kept += [getattr(each, "data", None) for each in (saved if isinstance(saved, tuple) else [saved])]
         yield from (each for each in kept if isinstance(each, Tensor))
 
-    def total(self) -> int:
-        return sum(holder.bytes for holder in self._holders.values())
-
     def holders(self) -> Iterator[Holder]:
         for path, holder in self._holders.items():
             holder.items = len(self._items[path])
@@ -139,19 +130,3 @@ class _Tally:
             holder.addresses = sorted(holder.addresses, key=lambda block: -block[1])[:_MOST_ADDRESSES]
             if holder.bytes:
                 yield holder
-
-
-def _add_garbage(tally: _Tally) -> None:
-    """Count the tensors that only reference cycles keep."""
-    flags, before = gc.get_debug(), len(gc.garbage)
-    gc.set_debug(gc.DEBUG_SAVEALL)
-    try:
-        gc.collect()
-    finally:
-        gc.set_debug(flags)
-    holder = tally.holder("reference cycles", None)
-    holder.in_cycle = True
-    for tensor in (item for item in gc.garbage[before:] if issubclass(type(item), Tensor)):
-        tally.add(holder, tensor)
-        tally.add_graph(holder, tensor)
-    del gc.garbage[before:]

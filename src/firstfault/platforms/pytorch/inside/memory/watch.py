@@ -1,5 +1,6 @@
 """Follow the allocator's totals step by step, and record them when an allocation fails."""
 
+import gc
 import os
 import sys
 import time
@@ -7,12 +8,13 @@ from typing import Any
 
 import torch
 
-from ..base.failure import OutOfMemory
+from ..base.failure import Holder, OutOfMemory
 from ..base.frames import as_line, innermost, raised_at
 from ..base.journal import Journal
 from ..base.safe_hooks import _never_compile, safe_hook
 from ..training.loop import Training
 
+_MOST_HOLDERS = 8
 _MOST_SAMPLES = 256
 _SECONDS_BETWEEN_SAVES = 1.0
 _SECONDS_TO_EXIT = 3.0  # a program that catches the error and then ends this soon has not handled it
@@ -24,6 +26,8 @@ class MemoryWatch:
         self._journal, self._training = journal, training
         self._samples: list[tuple[int, int, int, int]] = []  # step, device, allocated, reserved
         self._stride = 1
+        self._garbage = 0  # bytes that the cycle collector has freed since the last error
+        self._before_collection = self._counts_until = 0.0
 
     def install(self) -> None:
         if torch.cuda.get_allocator_backend() == "native":
@@ -50,11 +54,27 @@ class MemoryWatch:
             found = OutOfMemory(now, device, requested, allowed, free, *_totals(device), total, step)
             found.line, found.expandable = as_line(user or library), "expandable_segments:true" in settings
             found.by_step = [(step, used, held) for step, on, used, held in self._samples if on == device]
-            record.out_of_memory = found
+            record.out_of_memory, self._garbage = found, 0
+            self._start_counting_garbage()
             if last is None or now - last.time > _SECONDS_BETWEEN_SAVES:
                 self._journal.save()
         except Exception as error:
             self._journal.failed("the details of an out-of-memory error", error)
+
+    def _start_counting_garbage(self) -> None:
+        """The collector may free what filled the device at any moment between the error and the search."""
+        self._counts_until = time.monotonic() + _SECONDS_TO_EXIT
+        if self._count_garbage not in gc.callbacks:
+            _never_compile(self._count_garbage)
+            gc.callbacks.append(self._count_garbage)
+
+    def _count_garbage(self, phase: str, _: object) -> None:
+        found = self._journal.record.out_of_memory
+        if phase == "start":
+            is_counting = found and time.monotonic() < self._counts_until and not torch.cuda._is_in_bad_fork()
+            self._before_collection = _totals(found.device)[0] if found and is_counting else 0
+        elif found and self._before_collection:
+            self._garbage += max(int(self._before_collection) - _totals(found.device)[0], 0)
 
     def finish(self, errors: list[BaseException]) -> None:
         if (found := self._journal.record.out_of_memory) is None:
@@ -65,11 +85,22 @@ class MemoryWatch:
             user, library = raised_at(fatal)
             found.line = as_line(user or library)
         # Once the exception is gone, so may the memory be. What is left then says nothing.
-        is_unchanged = found.step == self._training.step and _totals(found.device)[0] >= found.allocated / 2
+        is_unchanged = (
+            found.step == self._training.step and _totals(found.device)[0] + self._garbage >= found.allocated / 2
+        )
         if fatal or (is_unchanged and time.time() - found.time < _SECONDS_TO_EXIT):
             from .holders import find_holders
 
-            found.holders = find_holders(fatal, torch.device("cuda", found.device), found.allocated)
+            self._start_counting_garbage()
+            gc.collect()
+            gc.callbacks.remove(self._count_garbage)
+            holders = find_holders(fatal, torch.device("cuda", found.device))
+            holders += [Holder("reference cycles", self._garbage, in_cycle=True)] if self._garbage else []
+            unexplained = found.allocated - sum(holder.bytes for holder in holders)
+            holders += [Holder(None, unexplained)] if unexplained > found.allocated / 10 else []
+            found.holders = sorted(holders, key=lambda holder: -holder.bytes)[:_MOST_HOLDERS]
+        elif self._count_garbage in gc.callbacks:
+            gc.callbacks.remove(self._count_garbage)
         self._journal.save()
 
 
