@@ -8,6 +8,7 @@ class Label(Word):
     LAUNCH = "launch"  # a launch's raw arguments
     ARGUMENTS = "arguments"  # the same by name, type and shape
     SUSPECTS = "suspects"  # the launches that could each be the one
+    FROM = "from"  # what is known of a launch's Python line, where that is not one line
     GRAPH = "graph"  # where a CUDA graph was captured and replayed
     GENERATED = "generated"  # a compiler's own name and file for a kernel
     INDICES = "indices"  # the tensor that holds a bad index

@@ -35,7 +35,7 @@ def location(line: Line | None, run: SavedRun) -> Location | None:
     if line is None:
         return None
     text = linecache.getline(line.file, line.line).strip() if run.host == platform.node() else ""
-    return Location(line.file, line.line, text[:_LONGEST_TEXT] or None, line.function)
+    return Location(line.file, line.line, text[:_LONGEST_TEXT] or None, line.function or None)
 
 
 def listing(line: Line | None, run: SavedRun) -> Listing | None:

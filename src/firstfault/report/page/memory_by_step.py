@@ -22,9 +22,12 @@ def memory_by_step(memory: Memory) -> Figure | None:
         canvas.text(_LEFT - 8, y_of(tick * unit), rounded_size(round(tick * unit)), "end")
     for tick in ticks(min(steps), max(steps), 8, 1):
         canvas.text(x_of(tick), _BOTTOM + 20, f"{tick:,.0f}")
-    for style, sizes in (("gap", [each.reserved for each in samples]), ("curve", [each.allocated for each in samples])):
+    for style, sizes in (
+        ("curve gap", [each.reserved for each in samples]),
+        ("curve", [each.allocated for each in samples]),
+    ):
         points = " ".join(f"{x_of(step):.1f},{y_of(size):.1f}" for step, size in zip(steps, sizes, strict=True))
-        canvas.shape("polyline", style, points=points, fill="none")
+        canvas.shape("polyline", style, points=points)
     if memory.capacity:
         canvas.line(_LEFT, y_of(memory.capacity), WIDTH - 20, y_of(memory.capacity), "edge")
         canvas.text(

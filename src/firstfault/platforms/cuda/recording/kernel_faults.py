@@ -10,7 +10,6 @@ from firstfault.model.fault import Fault, Note, Step
 from firstfault.model.label import Label
 from firstfault.platforms.cuda.demangle import short_name
 from firstfault.platforms.cuda.recording import codes
-from firstfault.platforms.cuda.recording.autograd import add_phase
 from firstfault.platforms.cuda.recording.process import Hang, KernelRun, Process
 from firstfault.platforms.cuda.recording.suspects import have_same_arguments, place_shared, suspects_note
 from firstfault.runfolder.recording import Failure, RecordedLaunch
@@ -120,7 +119,6 @@ def _with_suspects(event: Event, process: Process, runs: Sequence[KernelRun], de
             explain_pointers(event, process, runs[0], None)
     elif runs:
         event.launches = [run.launch.number for run in runs]
-        add_phase(event.fault, process, [run.launch for run in runs])
         event.evidence.append(suspects_note(process, runs, _UNFINISHED))
     event.fault.summary = f"{name} {deed}"
     if not process.run.settings.dump:

@@ -7,7 +7,6 @@ from firstfault.model.event import Event
 from firstfault.model.fault import Note
 from firstfault.model.label import Label
 from firstfault.model.wording import counted
-from firstfault.platforms.cuda.recording.autograd import add_phase
 from firstfault.platforms.cuda.recording.process import KernelRun, Process, is_captured
 from firstfault.runfolder.recording import RecordedLaunch
 
@@ -24,12 +23,13 @@ def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> N
     had_arguments = bool(fault.launch and fault.launch.arguments)
     process.place(fault, first)
     event.launches = [run.launch.number for run in runs]
-    add_phase(fault, process, [run.launch for run in runs])
     sites = list(dict.fromkeys(run.node.site or run.launch.site for run in runs))
     numbers = sorted({run.launch.number for run in runs})
     if len(sites) > 1:
         fault.launched_from = None
-        event.evidence.append(Note("one of " + ", ".join(str(site) for site in sites[:_MOST_SUSPECTS] if site), "from"))
+        event.evidence.append(
+            Note("one of " + ", ".join(str(site) for site in sites[:_MOST_SUSPECTS] if site), Label.FROM)
+        )
     if fault.launch and len(numbers) > 1:
         fault.launch.number = None
         text = f"one of {len(numbers):,} launches of it, from {numbers[0]:,} to {numbers[-1]:,}"
@@ -40,18 +40,18 @@ def place_shared(event: Event, process: Process, runs: Sequence[KernelRun]) -> N
         event.evidence.append(
             Note(f"captured at {first.node.site}, and replayed from {first.launch.site}", Label.GRAPH)
         )
-    if sites == [None] and not fault.forward_line and (note := _launched_without_user_frame(process, first.launch)):
+    if sites == [None] and (note := _launched_without_user_frame(process, first.launch)):
         event.evidence.append(note)
 
 
 def _launched_without_user_frame(process: Process, launch: RecordedLaunch) -> Note | None:
     if launch.inner_file:
-        return Note(f"library code, at {launch.inner_file}:{launch.inner_line}", "from")
+        return Note(f"library code, at {launch.inner_file}:{launch.inner_line}", Label.FROM)
     earlier = [row for row in process.recording.launches if row.number < launch.number and row.site]
     if not earlier:
         return None
     text = f"a thread with no Python frames, as in a backward pass; the last line to launch was {earlier[-1].site}"
-    return Note(text, "from")
+    return Note(text, Label.FROM)
 
 
 def suspects_note(process: Process, runs: Sequence[KernelRun], why: str) -> Note:

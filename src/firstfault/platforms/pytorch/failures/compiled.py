@@ -48,7 +48,7 @@ def explain_compiled(event: Event, logged: Fault | None, record: Record, run: Sa
     nodes = [] if "_backward']" in kernel.caller.partition("\n")[0] else _nodes(set(made), known.graphs)
     bounds = _BOUNDS.search(kernel.code[place.line - 1]) if place.line and place.line <= len(kernel.code) else None
     fault.source = fault.listing = None
-    event.evidence = [note for note in event.evidence if note.label not in (Label.LAUNCH, Label.SUSPECTS, "from")]
+    event.evidence = [note for note in event.evidence if note.label not in (Label.LAUNCH, Label.SUSPECTS, Label.FROM)]
     if bounds:
         limit = int(bounds[2]) if (bounds[2] or "").isdecimal() else None
         nodes = _indexing(nodes, limit, _users_of_table(kernel, place.line or 0, bounds[1], made)) or nodes

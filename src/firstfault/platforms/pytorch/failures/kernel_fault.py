@@ -10,6 +10,7 @@ from firstfault.model.event import Event, Findings, Witness
 from firstfault.model.fault import Fault, Index, Launch, Note, Step
 from firstfault.model.label import Label
 from firstfault.platforms.pytorch.failures.arguments import name_arguments
+from firstfault.platforms.pytorch.failures.backward import add_phase
 from firstfault.platforms.pytorch.failures.bad_index import explain_index
 from firstfault.platforms.pytorch.failures.compiled import explain_compiled
 from firstfault.platforms.pytorch.inside.base.contract import THOROUGH_VARIABLE
@@ -29,6 +30,7 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
     launches = _between_marks([row for row in recording.launches if row.number in numbers], recording, known)
     own = [row for row in launches if found and found.began <= row.time <= found.ended]
     if found and own:
+        add_phase(event, own, recording, run)
         explain_index(event, found, record, run)
         _narrow(fault, own, recording)
         return
@@ -39,6 +41,7 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
         fault.kernel = kernel
     if not launches:
         return
+    add_phase(event, launches, recording, run)
     if fault.kernel:
         _narrow(fault, launches, recording)
     steps = {known.step - len(known.step_ends) + bisect_right(known.step_ends, row.time) for row in launches}

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-from firstfault.model.fault import Fault, Location
-from firstfault.platforms.cuda.recording.process import Process
-from firstfault.runfolder.recording import AtSite, RecordedLaunch
+from firstfault.model.event import Event
+from firstfault.model.fault import Location
+from firstfault.model.label import Label
+from firstfault.platforms.pytorch.inside.base.failure import Line
+from firstfault.platforms.pytorch.wording import location
+from firstfault.runfolder.folder import SavedRun
+from firstfault.runfolder.recording import AtSite, RecordedLaunch, Recording
 
 _MOST_LAUNCHES = 64
 
@@ -18,15 +22,17 @@ class _Node(AtSite, kw_only=True):
     thread: int
 
 
-def add_phase(fault: Fault, process: Process, launches: Sequence[RecordedLaunch]) -> None:
+def add_phase(event: Event, launches: Sequence[RecordedLaunch], recording: Recording, run: SavedRun) -> None:
     """Claim only what all the candidate launches share."""
-    rows = sorted(process.recording.rows("autograd-nodes", _Node), key=lambda row: -row.launch)
-    if not rows:
+    rows = sorted(recording.rows("autograd-nodes", _Node), key=lambda row: -row.launch)
+    if not rows or not launches:
         return
     found = [_forward_line(rows, launch) for launch in launches[:: len(launches) // _MOST_LAUNCHES + 1]]
     if all(in_backward for in_backward, _ in found):
-        fault.phase = "backward"
-        fault.forward_line = process.with_text(found[0][1]) if len(set(found)) == 1 else None
+        event.fault.phase, site = "backward", found[0][1]
+        if site and site.file and site.line and len(set(found)) == 1:
+            event.fault.forward_line = location(Line(site.file, site.line, ""), run)
+            event.evidence = [note for note in event.evidence if note.label != Label.FROM]
 
 
 def _forward_line(newest_first: Sequence[_Node], launch: RecordedLaunch) -> tuple[bool, Location | None]:
