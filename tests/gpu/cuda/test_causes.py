@@ -29,6 +29,14 @@ def test_a_bad_index(watch, line_of, name):
     assert fault["source"]["line"] == line_of("causes.py", name)
 
 
+@pytest.mark.parametrize("options", [[], ["--no-dump"]])
+def test_a_triton_assertion_has_its_kernel_line_and_arguments(watch, line_of, options):
+    verdict = watch("causes.py", "triton_assertion", options=options)
+    fault, arguments = verdict["fault"], next(note for note in verdict["evidence"] if note["label"] == "arguments")
+    assert (fault["kernel"], fault["source"]["line"]) == ("pick_rows", line_of("causes.py", "triton_assertion"))
+    assert arguments["lines"][0].split() == ["table", "float32", "[50,", "256]"]
+
+
 @pytest.mark.parametrize("name", SHORTAGES)
 def test_out_of_memory(watch, name):
     memory, (kind, holder) = watch("causes.py", name)["memory"], SHORTAGES[name]

@@ -4,6 +4,8 @@ import sys
 
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 from torch import nn
 
 BAD = "ok" not in sys.argv
@@ -99,6 +101,19 @@ class Twins(nn.Module):
 def compiled():
     model, good = torch.compile(Twins().cuda()), torch.arange(32, device="cuda")
     train(model, lambda step: model(good, good + (9 if BAD and step == 3 else 1)))
+
+
+@triton.jit(debug=True)
+def pick_rows(table, ids, out, rows, WIDTH: tl.constexpr):
+    row, columns = tl.load(ids + tl.program_id(0)), tl.arange(0, WIDTH)
+    tl.device_assert(row < rows, "no such row")  # @triton_assertion
+    tl.store(out + tl.program_id(0) * WIDTH + columns, tl.load(table + row * WIDTH + columns))
+
+
+def triton_assertion():
+    table, out = torch.randn(50, 256, device="cuda"), torch.empty(64, 256, device="cuda")
+    pick_rows[(64,)](table, torch.arange(64, device="cuda") % (64 if BAD else 50), out, 50, 256)
+    print(out.softmax(1).max().item())
 
 
 def wide_model():

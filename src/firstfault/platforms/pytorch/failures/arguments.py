@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from firstfault.model.cause import Certainty
 from firstfault.model.event import Event
-from firstfault.model.fault import Argument, Note
+from firstfault.model.fault import Argument, Launch, Note
 from firstfault.model.label import Label
 from firstfault.model.wording import rounded_size, triple, wrap_hint
 from firstfault.platforms.pytorch.inside.base.failure import KernelFault, TensorInfo, TritonCall
@@ -15,8 +15,7 @@ _MOST_SHOWN = 12
 
 
 def name_arguments(event: Event, launches: Sequence[RecordedLaunch], known: KernelFault, symbol: str | None) -> None:
-    if not (launch := event.fault.launch):
-        return
+    launch = event.fault.launch or Launch()
     calls = [_call_before(row, known, symbol) for row in launches]
     if (call := calls[0]) and all(other and _shapes(other) == _shapes(call) for other in calls):
         named = _name_from_call(launch.arguments, call)

@@ -1,5 +1,7 @@
 """Add the step, the bad index, the arguments' names and the model's lines to a kernel's fault."""
 
+import linecache
+import platform
 import re
 import shlex
 from bisect import bisect_right
@@ -9,13 +11,15 @@ from firstfault.model.cause import Cause
 from firstfault.model.event import Event, Findings, Witness
 from firstfault.model.fault import Fault, Index, Launch, Note, Step
 from firstfault.model.label import Label
+from firstfault.model.wording import bare_kernel_name
 from firstfault.platforms.pytorch.failures.arguments import name_arguments
 from firstfault.platforms.pytorch.failures.backward import add_phase
 from firstfault.platforms.pytorch.failures.bad_index import explain_index
 from firstfault.platforms.pytorch.failures.compiled import explain_compiled
 from firstfault.platforms.pytorch.inside.base.contract import THOROUGH_VARIABLE
-from firstfault.platforms.pytorch.inside.base.failure import KernelFault
+from firstfault.platforms.pytorch.inside.base.failure import KernelFault, Line
 from firstfault.platforms.pytorch.inside.base.record import Record
+from firstfault.platforms.pytorch.wording import location
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import Api, RecordedLaunch, Recording, recordings
 
@@ -32,18 +36,20 @@ def explain_kernel_fault(event: Event, record: Record, run: SavedRun, findings: 
     if found and own:
         add_phase(event, own, recording, run)
         explain_index(event, found, record, run)
-        _narrow(fault, own, recording)
+        _narrow(fault, own, recording, run)
         return
 
     assertion = _logged_assertion(event, findings)
     if kernel := explain_compiled(event, assertion, record, run):
         launches = [row for row in launches if _name(row, recording) == kernel] or launches
         fault.kernel = kernel
+    elif assertion and fault.cause is Cause.DEVICE_ASSERT and not fault.kernel:
+        launches = _narrow_by_assertion(event, assertion, launches, recording, run)
     if not launches:
         return
     add_phase(event, launches, recording, run)
     if fault.kernel:
-        _narrow(fault, launches, recording)
+        _narrow(fault, launches, recording, run)
     steps = {known.step - len(known.step_ends) + bisect_right(known.step_ends, row.time) for row in launches}
     if len(steps) == 1 and (record.trains or record.steps):
         # With no optimizer, a step ends as its backward pass starts.
@@ -71,17 +77,36 @@ def _between_marks(launches: list[RecordedLaunch], recording: Recording, known: 
     return inside or launches
 
 
+def _narrow_by_assertion(
+    event: Event, assertion: Fault, launches: list[RecordedLaunch], recording: Recording, run: SavedRun
+) -> list[RecordedLaunch]:
+    """With no dump, keep the suspects that are the kernel which the printed assertion names or stands in."""
+    source, name = assertion.source, bare_kernel_name(assertion.kernel)
+    if source and source.file and source.line and source.file.endswith(".py") and run.host == platform.node():
+        above = re.findall(r"^\s*def (\w+)", "".join(linecache.getlines(source.file)[: source.line]), re.MULTILINE)
+        name, source = above[-1] if above else None, location(Line(source.file, source.line, ""), run)
+    symbols = {row.number: _name(row, recording) or "" for row in launches}
+    named = [
+        row for row in launches if name and (symbols[row.number] == name or f"{len(name)}{name}" in symbols[row.number])
+    ]
+    event.fault.summary, event.fault.source = assertion.summary, source
+    if named:
+        event.fault.kernel = name
+        event.evidence = [note for note in event.evidence if note.label != Label.SUSPECTS]
+    return named or launches
+
+
 def _name(launch: RecordedLaunch, recording: Recording) -> str | None:
     kernel = recording.kernels.get(launch.kernel)
     return kernel.name if kernel else None
 
 
-def _narrow(fault: Fault, launches: Sequence[RecordedLaunch], recording: Recording) -> None:
+def _narrow(fault: Fault, launches: Sequence[RecordedLaunch], recording: Recording, run: SavedRun) -> None:
     first, sites = launches[0], {row.site for row in launches}
     if first.graph:
         return
-    if len(sites) == 1:
-        fault.launched_from = fault.launched_from or first.site
+    if len(sites) == 1 and first.file:
+        fault.launched_from = fault.launched_from or location(Line(first.file, first.line, ""), run)
     if len(launches) == 1:
         fault.launch = fault.launch or Launch(grid=first.grid, block=first.block)
         fault.launch.number, fault.launch.of = first.number, recording.launch_count
