@@ -113,7 +113,7 @@ def pick_rows(table, ids, out, rows, WIDTH: tl.constexpr):
 def triton_assertion():
     table, out = torch.randn(50, 256, device="cuda"), torch.empty(64, 256, device="cuda")
     pick_rows[(64,)](table, torch.arange(64, device="cuda") % (64 if BAD else 50), out, 50, 256)
-    print(out.softmax(1).max().item())
+    torch.cuda.synchronize()  # the driver prints an assertion only during a wait
 
 
 def wide_model():

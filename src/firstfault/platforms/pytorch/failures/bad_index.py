@@ -93,8 +93,8 @@ def _reason(found: BadIndex) -> tuple[str | None, str]:
     if value < 0:
         return _negative(found)
     if found.lowest == 1 and needed == limit + 1 and found.seen >= _SAMPLES_OF_EACH * limit:
-        what = "labels" if _is_loss(found) else "ids"
-        return f"the {what} count from 1: they reach {limit}, and none is 0", f"Subtract 1 from the {what}."
+        what, otherwise = ("labels", "") if _is_loss(found) else ("ids", f", or give {table} {needed:,} rows")
+        return f"the {what} count from 1: they reach {limit}, and none is 0", f"Subtract 1 from the {what}{otherwise}."
     if _is_loss(found):
         if value == _VOID_LABEL and limit < _VOID_LABEL // 2:
             advice = (
@@ -127,7 +127,8 @@ def _reason(found: BadIndex) -> tuple[str | None, str]:
 def _negative(found: BadIndex) -> tuple[str | None, str]:
     value = found.value
     if _is_loss(found):
-        return f"{value} is a padding value that the loss does not ignore", f"Pass ignore_index={value} to the loss."
+        advice = f"Pass ignore_index={value} to the loss, or pad with the value that it ignores, by default -100."
+        return f"{value} is a padding value that the loss does not ignore", advice
     if value == _IGNORED_LABEL:
         advice = "Replace it with a valid index before this line, and mask the result. Keep -100 in the labels only."
         return "-100 marks labels for a loss to ignore, and is no index", advice

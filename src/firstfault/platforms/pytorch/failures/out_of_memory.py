@@ -35,7 +35,7 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     samples = [MemoryAtStep(*sample) for sample in found.by_step]
     rate, holders = growth_per_step(samples, found.allocated), sorted(found.holders, key=lambda each: -each.bytes)
     hoards = list(filter(_is_hoard, holders))
-    hoard = hoards[0] if sum(holder.bytes for holder in hoards) >= found.allocated / 3 else None
+    hoard = hoards[0] if not rises and sum(holder.bytes for holder in hoards) >= found.allocated / 3 else None
     usage = Usage(
         requested=found.requested,
         capacity=found.allowed,
@@ -52,7 +52,9 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
         for holder, site in zip(holders, sites, strict=True)
     ]
     event.memory = Memory(kind=kind, holders=listed, requested=found.requested, capacity=found.allowed, by_step=samples)
-    culprit = hoard or next((holder for holder in holders if holder.path and not holder.is_state), None)
+    culprit = hoard or next(
+        (holder for holder in holders if holder.path and not (holder.is_state or holder.in_cycle)), None
+    )
     culprit = culprit if culprit and culprit.bytes >= found.allocated / 10 else None
     reason, event.next_steps = _diagnosis(kind, usage, found, culprit)
     fault.summary = f"out of GPU memory: {reason}"
@@ -65,14 +67,14 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     if rate:
         text = f"each step kept {size(round(rate))} more, from step {samples[1].step:,} to step {samples[-1].step:,}"
         event.evidence.append(Note(text, "growth"))
-    elif kind is MemoryKind.GROWTH and not hoard:
+    elif kind is MemoryKind.GROWTH and rises:
         text = f"the last {rises + 1:,} large requests were each a little larger, as when results are concatenated"
         event.evidence.append(Note(text, "growth", Certainty.INFERRED))
     elif kind is MemoryKind.TOO_BIG:
         text = "nothing shows growth, fragmentation or another process, so the model and its batch seem not to fit"
         event.evidence.append(Note(text, "too big", Certainty.INFERRED))
     elif kind is MemoryKind.GROWTH:
-        event.evidence.append(Note("most of it is held once for each of many passes", "growth", Certainty.INFERRED))
+        event.evidence.append(Note("much of it is held once for each of many passes", "growth", Certainty.INFERRED))
 
 
 def _is_hoard(holder: Holder) -> bool:
@@ -145,7 +147,7 @@ def _growth(holder: Holder | None) -> tuple[str, list[Step]]:
         return f"{held} is garbage in reference cycles, which Python has not collected", [Step(advice)]
     if holder.in_graph > holder.bytes / 2:
         graphs = counted(max(holder.passes, holder.items, 1), "autograd graph")
-        advice = f"Give {name} a number or a detached tensor, as with loss.item() or .detach()."
+        advice = f"Detach what {name} keeps: use .detach(), or .item() for a loss."
         advice += " If no gradients are needed, run the loop under torch.no_grad()."
         return f"{name} keeps {graphs} alive, which hold {held}", [Step(advice)]
     advice = f"Move what {name} keeps to the host with .cpu(), keep only a summary, or clear it."

@@ -22,11 +22,9 @@ class Owner(Enum):
 
 
 _PLUMBING = (f"{Path(os.__file__).parent}/", "<frozen ", "<eval_with_key>")
-_GENERATED = re.compile(r"/[a-z2-7]{52}\.py$")  # Inductor names its files after a hash
 _OURS = f"{Path(__file__).parents[3]}/"  # every platform's
 # Inductor names its files after a hash. Other libraries name a temporary file after the module that it is for.
 _GENERATED = re.compile(r"/[a-z2-7]{52}\.py$|/tmp/(.*/)?[^/]+\.[^/]+_\w{8}\.py$")
-_OURS = f"{Path(__file__).parents[1]}/"
 _TENSOR_METHODS = ("/torch/_tensor.py", "/torch/utils/_device.py", "/torch/overrides.py")
 
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ..base.frames import Spot, hide_frame, innermost
 from ..base.journal import Journal
@@ -26,7 +27,8 @@ def _outermost_modules() -> list[Module]:
     """Search the whole heap. Slow, so only for a report."""
     modules = [found for found in gc.get_objects() if issubclass(type(found), Module) and "_modules" in vars(found)]
     children = {id(child) for module in modules for child in module._modules.values()}
-    return [module for module in modules if id(module) not in children]
+    roots = (module for module in modules if id(module) not in children)
+    return [root.module if isinstance(root, (DataParallel, DistributedDataParallel)) else root for root in roots]
 
 
 def _plain(name: str) -> str:
