@@ -93,3 +93,9 @@ def test_three_dots_are_refused():
 def test_a_second_range_is_said_to_be_tried_only_at_its_ends():
     verdict = diagnose(["sh", "-c", "test $((m * k)) -le 4000"], vary=["m=1..100", "k=1..100"])
     assert any("at k=100; of k, only the ends were tried" in note.text for note in verdict.evidence)
+
+
+@pytest.mark.parametrize(("values", "failures"), [("0,1", 2), ("1,0", 2), ("1,2", 0)])
+def test_a_setting_whose_failure_a_script_hides_is_found(values, failures):
+    verdict = diagnose(["sh", "-c", "python -c '1 / {n}' | tee log"], vary=f"n={values}", trials=2)
+    assert (verdict.outcome, verdict.trigger.failures) == ("fault" if failures else "clean", failures)

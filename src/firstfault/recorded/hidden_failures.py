@@ -81,6 +81,12 @@ def add_hidden_failure(run: SavedRun, tree: Tree, findings: Findings, scan: Call
         _add_gap(findings, f"a worker process died, and the program went on: {error.fault.summary}", _CHECK_WORKERS)
 
 
+def can_hide_a_failure(tree: Tree) -> bool:
+    """Return whether a shell ran real work as its child, and so decided what became of the status."""
+    shells = {start.pid for start in tree.starts if start.name in SHELLS}
+    return any(start.parent in shells and _is_work(start) for start in tree.starts)
+
+
 def _add_gap(findings: Findings, gap: str, step: Step) -> None:
     findings.gaps.insert(0, gap)
     findings.next_steps.append(step)

@@ -25,6 +25,7 @@ class Look(Struct, kw_only=True):
     verdict: Verdict
     used_device: bool
     trains: bool = False  # the program took training steps
+    is_script: bool = False  # a shell collected the statuses of its programs
     ruled_out: list[str] = []
     passed: list[str] = []  # the checks that the failing launch passed alone
     symptom: Cause | None = None  # how the first run failed, which an earlier fault may explain

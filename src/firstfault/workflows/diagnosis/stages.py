@@ -30,7 +30,9 @@ from firstfault.model.cause import Cause, Outcome
 from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import counted
+from firstfault.recorded.hidden_failures import can_hide_a_failure
 from firstfault.report.progress import Progress
+from firstfault.runfolder.process_tree import Tree
 from firstfault.workflows.diagnosis import locate, trial_services
 from firstfault.workflows.diagnosis.assemble import Gathered, assemble
 from firstfault.workflows.diagnosis.from_run import SourceRun
@@ -143,11 +145,13 @@ class Diagnosis:
             return
         failed = self._strategy.leading_failure() is not None
         look = self._take_look(self._strategy.plan, 1, self._chances_needed())
+        # The look saw one setting, and a script may hide the failure of another.
+        may_hide = look.is_script and self._design.vary and not (self._design.reset or self._design.has_order)
         if look.is_silent and not failed:
             self._progress.say("the program does not notice that fault, so the trials run again, with guards")
             self._strategy = Strategy(scheduler, self._design, watched=True)
             self._strategy.run(self._effort.trials)
-        elif look.needs_watching and not failed and not self._design.reference:
+        elif (look.needs_watching or may_hide) and not failed and not self._design.reference:
             self._progress.say("the program can fail and still exit with 0, so the trials run again, watched")
             self._strategy = Strategy(scheduler, self._design, watched=True, guards=False)
             self._strategy.run(self._effort.trials)
@@ -180,6 +184,7 @@ class Diagnosis:
             steps.capsule_limit = effort.capsule_limit or steps.capsule_limit
             look = self._locate(plan, steps)
             look.plan, look.again, look.seconds = plan, again, time.monotonic() - began
+            look.is_script = any(can_hide_a_failure(Tree(run)) for run in folder.glob("run-*"))
             look.finished &= time.monotonic() < end
             self._record.save("looks.json", [*looks, look])
         self._look, self._devices.device_in_use = look, look.used_device
