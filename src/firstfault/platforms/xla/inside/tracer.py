@@ -147,10 +147,10 @@ class Tracer(Watcher):
         refused = isinstance(error, AssertionError) or is_about_values(error)
         if error and refused and self._latest and self._calls_since <= _CALLS_BEFORE_THE_END:
             self._reached(Sink.REJECTED, self._latest[0], self._losses.step, self._latest[1], first_line(error))
-        # On a CPU, NumPy reads an array's memory with no call that can be hooked.
         elif self._latest and not (self._calls_since or self._journal.record.trains):
-            if self._latest[0].source.origin.device == "cpu":
-                self._reached(Sink.READ, self._latest[0], 0, self._latest[1], "the code that called JAX")
+            trace, spot = self._latest
+            if trace.source.origin.device == "cpu":  # there NumPy reads an array's memory with no call to hook
+                self._reached(Sink.READ, trace, 0, spot, "the code that called JAX")
 
     def _traces_of(self, array: Any) -> Traces:
         entry = self._held.get(id(array))

@@ -36,9 +36,10 @@ def kernel_of(node: str, operator: str, region: Collection[str], backward: bool)
     for kernel, nodes in _launches(backward):
         if node in nodes and (backward or not nodes.isdisjoint(set(region) - {node}) or len(nodes) == 1):
             by_node.add(kernel)
-        elif not nodes and f"_{word}_" in kernel:  # a C++ kernel has no list of nodes, but is named after its operators
+        # C++ kernels have no list of nodes, and backward's have nodes of their own. Both are named after operators.
+        if (backward or not nodes) and f"_{word}_" in kernel:
             by_name.add(kernel)
-    found = by_node or by_name
+    found = (by_node & by_name) or (by_name if backward else by_node) or by_node or by_name
     return found.pop() if len(found) == 1 else None
 
 

@@ -253,7 +253,8 @@ class Tracing(TorchDispatchMode):
     def _before_capture(self, *_: object) -> None:
         self._tell("settle")
         self._capturing = True
-        self._journal.unwatched("operators inside CUDA graphs")
+        if not self.is_aside:  # the compiler's own graphs are checked as its regions
+            self._journal.unwatched("operators inside CUDA graphs")
 
     def _after_capture(self, *_: object) -> None:
         self._capturing = False
