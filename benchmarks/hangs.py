@@ -48,7 +48,7 @@ def live(scratch: Path) -> None:
 def job_of(hosts: int, recorded: Path, folder: Path) -> Path:
     """Copy one host's run to many, renumbering the ranks. Only the first keeps the stuck rank."""
     snapshot = json.loads((recorded / "snapshot.json").read_text())
-    pids = {process["rank"]: process["pid"] for process in snapshot["processes"] if "rank" in process}
+    pids = dict(enumerate(sorted(int(folder.name.partition("-")[0]) for folder in recorded.glob("processes/*"))))
     for host in range(hosts):
         copy = shutil.copytree(recorded, folder / f"node{host}.task{host}.7-0")
         manifest = json.loads((copy / "run.json").read_text())
@@ -64,7 +64,6 @@ def job_of(hosts: int, recorded: Path, folder: Path) -> Path:
             waiting = processes[pids[4]]
             processes[pids[5]] = waiting | {"pid": pids[5], "threads": [waiting["threads"][0] | {"id": pids[5]}]}
         for rank, pid in pids.items():
-            processes[pid] = processes[pid] | {"rank": host * PER_HOST + rank}
             for row in range(2):  # the creations, and the default group: their size and position
                 patch(copy / f"processes/{pid}-0/groups", row * 72 + 40, "II", hosts * PER_HOST, host * PER_HOST + rank)
         (copy / "snapshot.json").write_text(json.dumps(snapshot | {"processes": list(processes.values())}))

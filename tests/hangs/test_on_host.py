@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -104,6 +105,29 @@ def test_attach_leaves_the_job_running_and_explain_agrees(tmp_path):
     assert any("mutex_lock" in frame for frame in verdict.stacks[0].native_frames)
     assert firstfault.explain(tmp_path / "job").fault == verdict.fault
     assert b'id="stacks"' in as_html(verdict)
+
+
+TWO_MUTEXES = """#include <pthread.h>
+#include <stdio.h>
+pthread_mutex_t a = PTHREAD_MUTEX_INITIALIZER, b = PTHREAD_MUTEX_INITIALIZER;
+pthread_barrier_t both;
+void *other(void *x) { pthread_mutex_lock(&b); pthread_barrier_wait(&both); pthread_mutex_lock(&a); return x; }
+int main(void) {
+    pthread_t thread;
+    pthread_barrier_init(&both, 0, 2), pthread_mutex_lock(&a), pthread_create(&thread, 0, other, 0);
+    pthread_barrier_wait(&both), puts("ready"), fflush(stdout);
+    pthread_mutex_lock(&b);
+}
+"""
+
+
+@needs_ptrace
+def test_a_c_programs_mutexes_show_their_owners(tmp_path):
+    (tmp_path / "locks.c").write_text(TWO_MUTEXES)
+    subprocess.run(["cc", "-g", "-pthread", tmp_path / "locks.c", "-o", tmp_path / "locks"], check=True)
+    with started(tmp_path / "locks") as child:
+        fault = until(lambda: firstfault.attach(child.pid).fault)
+    assert (fault.cause, fault.source and fault.source.line) == ("deadlock", 10 if shutil.which("gdb") else None)
 
 
 def test_where_tracing_is_forbidden_attach_says_how_to_get_the_rest(tmp_path):

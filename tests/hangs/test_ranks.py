@@ -10,7 +10,12 @@ from pathlib import Path
 import pytest
 
 import firstfault
+from firstfault.model.cause import Cause
+from firstfault.model.event import Event, Findings, Role
+from firstfault.model.fault import Fault
+from firstfault.recorded.hangs.findings import add_hang
 from firstfault.report.page import as_html
+from firstfault.runfolder.folder import open_run
 from watching import RUN, eventually, slurm_task
 
 HERE = Path(__file__).parent
@@ -94,6 +99,16 @@ def test_ranks_that_wait_for_a_sleeping_one_are_left_alone(program, tmp_path):
     verdict = firstfault.explain(tmp_path / "run")
     assert verdict.outcome == "inconclusive"
     assert [0] in [group.ranks for group in verdict.stacks if group.waits_for == "a timer"]
+
+    def added_to(*events):
+        findings = Findings(events=list(events))
+        add_hang([open_run(tmp_path / "run")], findings)
+        return [(event.fault.cause, event.fault.rank) for event in findings.events[len(events) :]]
+
+    # Had the others timed out, the sleeping rank would be the fault, unless it had one of its own.
+    timeout = Event(fault=Fault(cause=Cause.COLLECTIVE_TIMEOUT, summary=""), role=Role.ERROR)
+    assert added_to(timeout) == [("host-hang", 0)]
+    assert added_to(timeout, Event(fault=Fault(cause=Cause.DEVICE_HANG, summary="", rank=0))) == []
 
 
 def test_hosts_join_through_the_folder(program, tmp_path):

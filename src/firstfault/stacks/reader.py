@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firstfault.runfolder.snapshot import Frame, Process, Snapshot, encode_snapshot
-from firstfault.stacks import proc
+from firstfault.stacks import gdb, proc
 from firstfault.stacks.source import describe_line
 
 _WATCH_SECONDS = 0.4  # between the two readings that show what moves
@@ -87,6 +87,8 @@ def _frame(pid: int, file: str, line: int, function: str) -> Frame:
 
 
 def _read_stacks(pid: int, *, native: bool, find_rank: bool = False) -> _Stacks:
+    if native and not proc.runs_python(pid):
+        return {thread: _Stack([], own, False) for thread, own in gdb.native_frames(pid, _MOST_NATIVE_FRAMES).items()}
     try:
         from pystack.engine import NativeReportingMode, get_process_threads
 

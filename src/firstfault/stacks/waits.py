@@ -10,6 +10,7 @@ from firstfault.model.fault import Location
 from firstfault.runfolder.snapshot import Frame, Process, Thread
 
 _LIBRARY = re.compile(r"(?:site|dist)-packages|/firstfault/(?:platforms|watch)/|/lib(?:64)?/python[\d.]+/|^<frozen ")
+_SYSTEM_SOURCE = re.compile(r"[^/]|/usr/(?:include|lib|src)/|.*/(?:sysdeps|nptl|glibc[^/]*)/")
 _LAUNCHER = re.compile(r"/bin/[\w-]+$")
 _COLLECTIVE = re.compile(
     r"_?(?:all_?(?:reduce|gather|to_all)|reduce|broadcast|gather|scatter|(?:monitored_)?barrier|send|recv"
@@ -68,7 +69,7 @@ def users_line(thread: Thread) -> Location | None:
     if frame:
         return Location(frame.file, frame.line, frame.text, frame.function)
     places = (re.fullmatch(r"(.*) \((.+):(\d+)\)", each) for each in thread.native)
-    own = next((p for p in places if p and not re.match(r"/usr/|\.\./|\./|.*/sysdeps/", p[2])), None)
+    own = next((p for p in places if p and not _SYSTEM_SOURCE.match(p[2])), None)
     return Location(own[2], int(own[3]), None, own[1]) if own else None
 
 
@@ -151,7 +152,7 @@ def thread_title(process: Process, thread: Thread) -> str:
         return "feeder thread of a multiprocessing.Queue"
     target = next((f.function for f in reversed(thread.frames) if not f.file.endswith("/threading.py")), None)
     own_name = thread.name if thread.name != process.name else None
-    return f"thread {thread.python_name or target or own_name or 'with no name'}"
+    return f"thread {thread.python_name or target or own_name or thread.id}"
 
 
 def collective_in(thread: Thread) -> str | None:
@@ -219,7 +220,11 @@ def _blocked_in(process: Process, thread: Thread) -> Wait:
         return _file_wait(thread)
     words = next((words for part, words in _KERNEL_WORDS.items() if part in call), None)
     return Wait(
-        Kind.OUTSIDE, words or ("a file to open" if call == "open" else call.removeprefix("kernel:") or "input")
+        Kind.OUTSIDE,
+        words
+        or (
+            "a file to open" if call == "open" else call.removeprefix("kernel:") or "something that /proc does not show"
+        ),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from firstfault.collectives.matching import Mismatch, first_swap, last_crossing, unequal_transfer
 from firstfault.collectives.stragglers import straggler
 from firstfault.judge import judge
-from firstfault.model.cause import ABOUT_PEERS, Cause, Outcome
+from firstfault.model.cause import ABOUT_PEERS, IN_A_KERNEL, Cause, Outcome
 from firstfault.model.event import Event, Findings, Role, Witness
 from firstfault.model.fault import Note
 from firstfault.model.tag import Tag
@@ -31,7 +31,7 @@ def add_hang(runs: Sequence[SavedRun], findings: Findings) -> None:
     errors = [event for event in findings.events if not event.outlived and event.role is not Role.HINT]
     has_failed = any(run.exit_status != 0 or run.hidden_status for run in runs)
     causes = {event.fault.cause for event in errors} if has_failed else set()
-    timed_out = Cause.COLLECTIVE_TIMEOUT in causes
+    timed_out = has_failed and any(map(_is_timeout, errors))
     if has_failed:
         _rewind(job, errors)
     job = Job(job.groups, runs, [None if _is_stale(job, run) else each for run, each in enumerate(job.snapshots)])
@@ -59,12 +59,17 @@ def add_hang(runs: Sequence[SavedRun], findings: Findings) -> None:
 
 def _rewind(job: Job, errors: Sequence[Event]) -> None:
     """Go back to the first timeout or signal. A slow rank may arrive after it, and others make calls as they end."""
-    times = [event.time for event in errors if event.fault.cause is Cause.COLLECTIVE_TIMEOUT and event.time]
+    times = [event.time for event in errors if _is_timeout(event) and event.time]
     for run, snapshot in zip(job.runs, job.snapshots, strict=True):
         ends = run.ended_as_hung, run.signals.get("SIGINT"), run.signals.get("SIGTERM")
         times += [job.clocks.common(run, time) for time in ends if time and snapshot and snapshot.time < time]
     for member in (member for group in job.groups for member in group.members.values()) if times else ():
         member.rewind(min(times))
+
+
+def _is_timeout(event: Event) -> bool:
+    """NCCL's watchdog also gives up when a peer has died, which is only a symptom."""
+    return event.fault.cause is Cause.COLLECTIVE_TIMEOUT and event.role is not Role.SYMPTOM
 
 
 def _is_stuck_in_nccl(event: Event) -> bool:
@@ -149,11 +154,14 @@ def _event_of(culprit: Culprit, job: Job, errors: Sequence[Event], *, timed_out:
     if can_pass and not (timed_out or was_ended or was_signalled):
         return None
     event = stuck_event(culprit, job)
+    own = _own_errors(errors, event.fault.rank)
+    if any(not culprit.is_stuck or error.fault.cause in IN_A_KERNEL for error in own):
+        return None
     if not culprit.is_stuck and not any(node.thread for node in culprit.ends):
         # Nothing is known of that rank, so this is no stronger than a log's timeout, though more exact.
         if not any(node.rank and node.rank.pid for node in culprit.ends) or _own_errors(errors, None):
             return None
-    elif not culprit.holds_up_the_job or (_may_follow_an_error(culprit, job) and _own_errors(errors, event.fault.rank)):
+    elif not culprit.holds_up_the_job or (own and _may_follow_an_error(culprit, job)):
         _as_symptom(event)
     return event
 

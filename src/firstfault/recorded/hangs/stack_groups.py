@@ -29,7 +29,7 @@ def stack_groups(graph: Graph) -> tuple[list[StackGroup], Note | None]:
             frames = waits.own_frames(thread)[:_MOST_FRAMES]
             identity = (
                 re.sub(r"\d+", "", title),
-                tuple((f.file, f.line) for f in frames),
+                tuple((f.file, f.line) for f in frames) or (not process.threads[0].frames and waits.users_line(thread)),
                 re.sub(r"\d+", "", what or ""),
             )
             if identity not in groups:

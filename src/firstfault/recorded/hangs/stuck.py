@@ -100,7 +100,7 @@ def who(node: Node, *, with_rank: bool = True) -> str:
     title = waits.thread_title(node.process, node.thread)
     is_own = node.rank is not None and node.rank.pid == node.process.pid
     if title == "main thread" and not is_own and (node.process.forked or not node.thread.frames):
-        title = f"{'process' if node.thread.frames else node.process.name + ', process'} {node.process.pid}"
+        title = f"process {node.process.pid}" if node.thread.frames else f"{node.process.name} ({node.process.pid})"
     if node.rank and with_rank:
         return f"rank {node.rank.number}" + ("" if is_own and title == "main thread" else f"'s {title}")
     has_article = title == "main thread" or waits.is_loader_worker(node.thread) or waits.feeds_a_queue(node.thread)
@@ -149,6 +149,12 @@ def _thread_event(ends: Sequence[Node], culprit: Culprit, job: Job) -> Event:
     notes = []
     if node.has(Kind.STOPPED):
         state = "is stopped, as by SIGSTOP"
+    elif node.has(Kind.RUNNING) and waits.spins_beside_gpu(node.process):
+        cause, state, step = (
+            Cause.COLLECTIVE_TIMEOUT,
+            "stays on one line, as when a kernel is long",
+            _BY_KIND[Kind.KERNEL],
+        )
     elif node.has(Kind.RUNNING) or (node.thread.moved and node.process.did_io):
         state, step = "is still working", _BY_KIND[Kind.RUNNING]
         cause = Cause.COLLECTIVE_TIMEOUT if node.process.did_io else cause
