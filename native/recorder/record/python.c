@@ -116,7 +116,8 @@ static bool is_own_work(const char *code) {
 union place {
     struct {
         text_id file;
-        uint32_t line : 26, users : 1, from_string : 1, applies : 1, hook : 1, own_work : 1, known : 1;
+        uint32_t line : 25, manages_graphs : 1, users : 1, from_string : 1, applies : 1, hook : 1, own_work : 1,
+            known : 1;
     };
     void *packed;
 };
@@ -147,10 +148,10 @@ static union place place_of(const char *frame) {
     char path[PATH_MAX];
     int line = python.line_at(code, offset);
     if (line <= 0 || !encode_path(filename, path)) return place;
-    bool hook = is_our_hook(path);
+    bool hook = is_our_hook(path), manages_graphs = strstr(path, "/torch/_inductor/cudagraph_trees.py");
     bool from_string = !strcmp(path, "<string>"), applies = strstr(path, "/torch/autograd/function.py");
-    place = (union place){
-        {intern(path), line, is_users(path), from_string, applies, hook, hook && is_own_work(code), true}};
+    place = (union place){{intern(path), line, manages_graphs, is_users(path), from_string, applies, hook,
+                           hook && is_own_work(code), true}};
     if (cache.used >= MOST_CACHED) map_clear(&cache);
     map_put(&cache, key, place.packed);
     return place;
@@ -172,7 +173,7 @@ static struct site find_site(bool skips_to_apply) {
             skips_to_apply &= !place.applies;
             continue;
         }
-        site.own |= place.own_work;
+        site.own |= place.own_work, site.manages_graphs |= place.manages_graphs;
         if (!site.inner_file && !place.hook) site.inner_file = place.file, site.inner_line = place.line;
         /* <string> is the program of `python -c`, unless a file calls it: libraries make functions with exec. */
         if (!place.from_string) site.file = site.line = 0;

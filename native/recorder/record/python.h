@@ -9,6 +9,7 @@
 struct site {
     SITE_FIELDS
     bool own; /* the call is made by firstfault's own checks, and not by the program */
+    bool manages_graphs; /* it is made by torch.compile's manager of CUDA graphs */
 };
 
 #define SET_SITE(row, site) \

@@ -26,6 +26,7 @@ _NUMERICS = "Trace NaN and infinity in PyTorch and JAX back to the operator that
 _AGAINST = "Check each PyTorch operator's result against the CPU's, or each torch.compile region against eager."
 _TRACE = "Keep a fingerprint of every value, so that `compare` can say where two runs part."
 _TRACE_FROM = "As --trace, but begin at this training step."
+_RACES = "Find accesses that no synchronisation orders: between streams, queues and the host."
 _HANG_AFTER = "End a job that has been stuck for S seconds, in a kernel, a collective or on the host, and say where."
 _NO_DUMP = "Take no GPU core dump of a CUDA fault. The verdict then lists suspects. The default under MPS."
 SUMMARY = "Run a program once, and say what went wrong first."
@@ -46,6 +47,7 @@ def run(
     against: Annotated[str | None, typer.Option(metavar="cpu|eager", help=_AGAINST)] = None,
     trace: Annotated[bool, typer.Option("--trace", help=_TRACE)] = False,
     trace_from: Annotated[int, typer.Option(metavar="STEP", help=_TRACE_FROM, show_default=False)] = 0,
+    races: Annotated[bool, typer.Option("--races", help=_RACES)] = False,
     hang_after: Annotated[float | None, typer.Option(metavar="S", help=_HANG_AFTER)] = None,
     no_dump: Annotated[bool, typer.Option("--no-dump", help=_NO_DUMP)] = False,
     json_file: JsonOption = None,
@@ -74,6 +76,7 @@ def run(
         against=against,
         trace=trace,
         trace_from=trace_from,
+        races=races,
         hang_after=hang_after,
         dump=not no_dump,
     )

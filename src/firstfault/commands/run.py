@@ -22,6 +22,7 @@ def run(
     against: str | None = None,
     trace: bool = False,
     trace_from: int = 0,
+    races: bool = False,
     hang_after: float | None = None,
     dump: bool = True,
 ) -> Verdict:
@@ -40,6 +41,7 @@ def run(
         against=against,
         trace=trace,
         trace_from=trace_from,
+        races=races,
         hang_after=hang_after,
         dump=dump,
     )

@@ -1,10 +1,8 @@
 """Compile signature files into Hyperscan databases. It is slow, so it runs only on a cache miss."""
 
 import re
-import sys
 from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
 
 import hyperscan
 import msgspec
@@ -14,12 +12,6 @@ from firstfault.logs.signature import Signature, SignatureFile
 from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
 from firstfault.model.tag import Tag
-from firstfault.text_files import open_text
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 # Colour codes inside a message would hide it from every signature, so such lines are looked at with them removed.
 _COLOURED_TROUBLE = r"(?i)(?:error|failed|fault|fatal|exception|aborted|killed):? ?\x1b"
@@ -52,7 +44,7 @@ def merged(paths: Sequence[Path], *taught: SignatureFile) -> SignatureFile:
 
 def _joined(paths: Sequence[Path], *taught: SignatureFile) -> SignatureFile:
     whole = SignatureFile()
-    parts = [msgspec.convert(_document(path), SignatureFile) for path in paths]
+    parts = [msgspec.convert(project.read_toml(path), SignatureFile) for path in paths]
     for part in (*parts, *taught):
         for signature in part.signature:
             if signature.advice is None and signature.cause:
@@ -81,19 +73,8 @@ def _refuse_undeclared_kinds(content: SignatureFile) -> None:
         raise ValueError(f"no signature file declares {', '.join(undeclared)} in [kinds]; a Tag goes under `tags`")
 
 
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        with open_text(path, errors="strict") as file:
-            return tomllib.loads(file.read())
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text", fix="save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        fix = "put a pattern in single quotes, which keep its backslashes" if "\\" in str(error) else None
-        raise InputError(f"{path} is not valid TOML: {error}", fix=fix) from error
-
-
 def _taught(path: Path) -> SignatureFile:
-    taught = project.content(path, _document(path))
+    taught = project.content(path, project.read_toml(path))
     for signature in taught.signature:
         try:
             _database({0: signature.match}, approximate={0})

@@ -1,16 +1,24 @@
-"""Load a project's `firstfault.toml`: its signatures, the lines to ignore, and fields for `--each`."""
+"""Load a project's `firstfault.toml`: its signatures, the lines to ignore, fields for `--each`, and switches."""
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from firstfault.logs.signature import Entry, Field, Part, Signature, SignatureFile
 from firstfault.model.cause import Cause
 from firstfault.model.errors import InputError
+from firstfault.model.switch import Switch
+from firstfault.text_files import open_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 NAME = "firstfault.toml"
 VARIABLE = "FIRSTFAULT_TOML"
@@ -35,6 +43,7 @@ class Project(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     finished: list[str] = []
     signature: list[Taught] = []
     fields: dict[str, str] = {}
+    switch: list[Switch] = []
 
 
 class Found(NamedTuple):
@@ -64,7 +73,22 @@ def _trusted_users() -> set[int]:
     return {0, int(behind_sudo) if user == 0 and behind_sudo.isdecimal() else user}
 
 
-def content(path: Path, document: dict[str, object]) -> SignatureFile:
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with open_text(path, errors="strict") as file:
+            return tomllib.loads(file.read())
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text", fix="save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        fix = "put a pattern in single quotes, which keep its backslashes" if "\\" in str(error) else None
+        raise InputError(f"{path} is not valid TOML: {error}", fix=fix) from error
+
+
+def switches_in(path: Path) -> list[Switch]:
+    return _project(path, read_toml(path)).switch
+
+
+def _project(path: Path, document: dict[str, object]) -> Project:
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise InputError(
@@ -76,6 +100,13 @@ def content(path: Path, document: dict[str, object]) -> SignatureFile:
         fix = f"the causes are {', '.join(Cause)}" if ".cause" in str(error) else None
         raise InputError(f"{path}: {error}", fix=fix) from error
 
+    for switch in project.switch:
+        _check_switch(switch, f"{path}: the switch '{switch.name}'")
+    return project
+
+
+def content(path: Path, document: dict[str, object]) -> SignatureFile:
+    project = _project(path, document)
     signatures = [
         Signature(
             id=f"project.{number}",
@@ -103,6 +134,17 @@ def content(path: Path, document: dict[str, object]) -> SignatureFile:
         Field(name=name, match=checked(match, str(path)), is_users=True) for name, match in project.fields.items()
     ]
     return SignatureFile(signature=signatures, field=fields)
+
+
+def _check_switch(switch: Switch, where: str) -> None:
+    if not switch.variables and not switch.python:
+        raise InputError(f"{where} changes nothing", fix='add variables = { NAME = "value" }')
+    if any(not name or "=" in name or "\0" in name + value for name, value in switch.variables.items()):
+        raise InputError(f"{where} has a variable that no environment can hold")
+    if switch.when_file and Path(switch.when_file).is_absolute():
+        raise InputError(f"{where}: when_file must be within the run folder")
+    if switch.when_kernel:
+        checked(switch.when_kernel, where)
 
 
 def checked(pattern: str, where: str, example: str | None = None) -> str:

@@ -28,6 +28,7 @@ class Action(Word):
     RUN = "run"
     GUARD = "guard"
     CAPTURE = "capture"
+    RACES = "races"
     DIAGNOSE = "diagnose"
     REPLAY = "replay"
 

@@ -11,6 +11,10 @@ class Unseen(Word):
     GUARD_PAGES = "stray reads just outside a buffer, overruns of local and private arrays, races"
     GUARD_ZONES = "stray reads, writes more than 4 KiB outside a buffer, overruns of local and private arrays, races"
 
+    def given(self, *, races: bool) -> str:
+        """Return what is left after `--races`, if that was on."""
+        return f"{self} within a kernel" if races else self
+
 
 class RaceCheck(Word):
     ALL = "races"

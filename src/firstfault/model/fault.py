@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from firstfault.model.cause import Action, Cause, Certainty
+from firstfault.model.cause import Action, Cause, Certainty, Word
 
 Dim3 = tuple[int, int, int]
 
@@ -83,6 +83,29 @@ class Index(Struct, kw_only=True):
     tensor: str | None = None  # the program's name for the tensor of indices, or else the operator's
 
 
+class RaceKind(Word):
+    STREAMS = "streams"  # between two streams or queues, or within an out-of-order queue
+    REUSED = "reused"  # the second access is to a new tensor, in a block that the first still needs
+    HOST = "host"  # the second access is the host's, to the memory of a copy in flight
+
+
+class RacingAccess(Struct, kw_only=True):
+    by: str  # a kernel's short name, a driver's call, a graph or the host
+    symbol: str | None = None  # the kernel's or the call's exact name
+    writes: bool
+    stream: str | None = None  # in words; streams and queues are numbered as they are first used
+    source: Location | None = None
+
+
+class Race(Struct, kw_only=True):
+    """Two accesses that nothing orders, the one that was queued first in front."""
+
+    kind: RaceKind
+    first: RacingAccess
+    second: RacingAccess
+    others: int = 0  # how many more pairs of places race
+
+
 class Fault(Struct, kw_only=True):
     cause: Cause
     summary: str  # the headline, which stands alone
@@ -113,6 +136,7 @@ class Fault(Struct, kw_only=True):
     listing: Listing | None = None
     losses: list[tuple[int, float]] | None = None  # the finite losses up to the fault, each after its step
     chain: list[Hop] | None = None  # from the origin to the harm
+    race: Race | None = None
 
 
 class Note(Struct):

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from firstfault.model.cause import Cause, Word
 from firstfault.model.fault import Step
+from firstfault.model.switch import SwitchResult
 
 
 class Threshold(Struct, kw_only=True):
@@ -52,6 +53,7 @@ class Trigger(Struct, kw_only=True):
     cells: list[Cell] = []  # every setting that was tried
     by_parameter: dict[str, list[Cell]] = {}  # one cell for each value; a range's are in rising order
     kinds: list[FailureKind] = []  # the verdict's own comes first
+    switches: list[SwitchResult] = []  # those that `diagnose` tried
     stopped: str | None = None  # why the experiments ended early, if they did
 
 

@@ -31,6 +31,10 @@ def signature_files() -> list[Path]:
     return [path for folder in folders for path in sorted(folder.glob("*.toml"))]
 
 
+def switch_files() -> list[Path]:
+    return [path for platform in PLATFORMS for path in Path(__file__).with_name(platform.name).glob("switches.toml")]
+
+
 def each(call: Callable[[Platform], T | None], gaps: list[str], failure: str) -> list[T]:
     """Call for every platform, and return the results that are not None.
 

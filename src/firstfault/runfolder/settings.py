@@ -15,6 +15,7 @@ class Settings(Struct, kw_only=True):
     against: str | None = None
     trace: bool = False  # also true with `trace_from`
     trace_from: int = 0  # a step
+    races: bool = False
     hang_after: float | None = None  # seconds
     dump: bool = True
     variables: dict[str, str] = {}  # more environment for the program; `diagnose` arms its captures with it

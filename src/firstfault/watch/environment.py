@@ -9,6 +9,7 @@ from pathlib import Path
 
 from firstfault import _native
 from firstfault._native import FINGERPRINT, RECORDER
+from firstfault.model.switch import Switch
 from firstfault.runfolder.folder import SavedRun, own_folders
 from firstfault.runfolder.settings import Arming, Settings
 
@@ -56,7 +57,19 @@ def _asked(settings: Settings) -> dict[str, str]:
     """For native/recorder/base/settings.c and record/trace.c."""
     values = {"GUARD": "1" if settings.guard else None, "GUARD_ONLY": settings.guard_only, "CAPTURE": settings.capture}
     values["TRACE_LAUNCHES"] = str(_native.library(FINGERPRINT)) if settings.trace else None
+    values["RACES"] = "1" if settings.races else None
     return {f"FIRSTFAULT_{name}": value for name, value in values.items() if value}
+
+
+def switch_variables(switch: Switch, base: Mapping[str, str]) -> dict[str, str]:
+    """Return what turns a switch on in a program that is not otherwise watched."""
+    if not switch.python:
+        return dict(switch.variables)
+    variables = {"FIRSTFAULT_SWITCH": switch.python, "FIRSTFAULT_SWITCH_AFTER": switch.after_import}
+    variables["FIRSTFAULT_PYTHON_HOOKS"] = f"{_STARTUP / 'after_import.py'}\n{_STARTUP / 'switch.py'}"
+    variables["PYTHONPATH"] = base.get("PYTHONPATH", "")
+    _put_first(variables, "PYTHONPATH", _listable(_STARTUP, separators=":"))
+    return switch.variables | variables
 
 
 def preload_recorder(environment: dict[str, str]) -> None:

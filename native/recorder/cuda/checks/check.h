@@ -37,6 +37,8 @@ struct check {
     /* After any wait that succeeded. Returns a kernel fault that the wait missed, or CUDA_OK. */
     int (*after_wait)(bool of_context);
 
+    /* PyTorch's allocator has handed out a block of `change` bytes, or if that is negative taken one back. */
+    void (*on_tensor)(device_pointer address, int64_t change);
     void (*on_unmap)(device_pointer address, uint64_t size);
     void (*on_stream_destroy)(handle stream);
     void (*before_context_end)(handle context, int device);
@@ -56,7 +58,7 @@ struct check {
 
 #define CHECKS cuda_checks
 extern const struct check *cuda_checks[MOST_CHECKS + 1];
-extern const struct check pytorch_check;
+extern const struct check pytorch_check, races_check;
 extern const struct check dump_check, numerics_check, trace_check, guard_check, hang_check, capture_check;
 
 /* Makes the real call and records it if it failed. `failure` adds what the handler knows, and may be NULL. */

@@ -107,6 +107,9 @@ struct host_node {
     each(cuLaunchKernelEx, const struct launch_config *, handle, void **, void **)              \
     each(cuLaunchKernel, handle, int, int, int, int, int, int, int, handle, void **, void **)   \
     each(cuStreamCreate, handle *, unsigned)                                                    \
+    each(cuStreamGetFlags, handle, unsigned *)                                                  \
+    each(cuStreamGetDevice, handle, int *)                                                      \
+    each(cuEventQuery, handle)                                                                  \
     each(cuStreamQuery, handle)                                                                 \
     each(cuStreamSynchronize, handle)                                                           \
     each(cuStreamWaitEvent, handle, handle, unsigned)                                           \

@@ -5,7 +5,8 @@
 
 /* A launch passes through these in order, so numerics reads its buffers outside the guard's kernels. Of the handlers
  * that they wrap, the last check's is outermost: a capture sees each call as the program made it. */
-LIST_CHECKS(&dump_check, &pytorch_check, &numerics_check, &trace_check, &guard_check, &hang_check, &capture_check)
+LIST_CHECKS(&dump_check, &pytorch_check, &numerics_check, &trace_check, &guard_check, &hang_check, &races_check,
+            &capture_check)
 
 static uint64_t on_other_call(struct call *call) { return FORWARD(0); }
 static handler on_resolve;
@@ -225,6 +226,10 @@ WITH_STREAM(cuMemsetD16Async)
 WITH_STREAM(cuMemsetD2D8Async)
 WITH_STREAM(cuMemsetD2D32Async)
 WITH_STREAM(cuStreamWaitEvent)
+WITH_STREAM(cuLaunchHostFunc)
+WITH_STREAM(cuStreamAddCallback)
+WITH_STREAM(cuStreamWaitValue32_v2)
+WITH_STREAM(cuStreamWaitValue64_v2)
 PLAIN(cuMemPoolCreate)
 PLAIN(cuMemGetAddressRange_v2)
 PLAIN(cuPointerGetAttribute)

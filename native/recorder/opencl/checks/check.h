@@ -51,7 +51,7 @@ struct check {
 #define CHECKS ocl_checks
 extern const struct check *ocl_checks[MOST_CHECKS + 1];
 extern const struct check ocl_hang_check, ocl_inspect_check, ocl_pending_check, ocl_crash_check, ocl_trace_check,
-    ocl_guard_check;
+    ocl_guard_check, ocl_races_check;
 
 /* Passes a launch to the next check, or after the last to the driver, and so sets its `launch.result`. */
 void ocl_continue_launch(struct launch_context *context);

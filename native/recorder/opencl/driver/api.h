@@ -73,6 +73,8 @@ enum {
     each(int, EnqueueCopyBuffer, handle, handle, handle, size_t, size_t, size_t, EVENTS)                       \
     each(int, EnqueueFillBuffer, handle, handle, const void *, size_t, size_t, size_t, EVENTS)                 \
     each(int, WaitForEvents, uint32_t, const handle *)                                                         \
+    each(handle, CreateUserEvent, handle, int *) \
+    each(int, SetUserEventStatus, handle, int) \
     each(int, Finish, handle)                                                                                  \
     each(int, RetainEvent, handle)                                                                             \
     each(int, RetainMemObject, handle)                                                                         \

@@ -7,7 +7,7 @@
 
 /* A launch passes through these in order. An inspection waits for the guard's work too, so it goes outside it. */
 LIST_CHECKS(&ocl_hang_check, &ocl_inspect_check, &ocl_pending_check, &ocl_crash_check, &ocl_trace_check,
-            &ocl_guard_check)
+            &ocl_guard_check, &ocl_races_check)
 
 static uint64_t ocl_on_other_call(struct call *call) { return FORWARD(0).returned; }
 
@@ -61,6 +61,27 @@ static uint64_t ocl_on_find_devices(struct call *call) {
     each(clEnqueueUnmapMemObject, ocl_on_other_call, 0)                        \
     each(clEnqueueNDRangeKernel, ocl_on_launch, 0)                        \
     each(clEnqueueTask, ocl_on_task, 0)                                   \
+    each(clEnqueueWriteImage, NULL, 0) \
+    each(clEnqueueMapImage, NULL, 0) \
+    each(clEnqueueCopyImage, NULL, 0) \
+    each(clEnqueueFillImage, NULL, 0) \
+    each(clEnqueueCopyBufferToImage, NULL, 0) \
+    each(clEnqueueMigrateMemObjects, NULL, 0) \
+    each(clEnqueueNativeKernel, NULL, 0) \
+    each(clEnqueueMarkerWithWaitList, NULL, 0) \
+    each(clEnqueueBarrierWithWaitList, NULL, 0) \
+    each(clEnqueueMarker, NULL, 0) \
+    each(clEnqueueBarrier, NULL, 0) \
+    each(clEnqueueWaitForEvents, NULL, 0) \
+    each(clEnqueueSVMMemcpy, NULL, 0) \
+    each(clEnqueueSVMMemFill, NULL, 0) \
+    each(clEnqueueSVMMap, NULL, 0) \
+    each(clEnqueueSVMUnmap, NULL, 0) \
+    each(clEnqueueAcquireGLObjects, NULL, 0) \
+    each(clEnqueueReleaseGLObjects, NULL, 0) \
+    each(clGetEventInfo, NULL, 0) \
+    each(clGetEventProfilingInfo, NULL, 0) \
+    each(clSetEventCallback, NULL, 0) \
     each(clFinish, ocl_on_wait, 0)                                        \
     each(clWaitForEvents, ocl_on_wait, 0)                                 \
     each(clCreateUserEvent, ocl_on_create_user_event, 1)                  \

@@ -36,7 +36,9 @@ def is_in_question(verdict: Verdict) -> bool:
 
 def signs_of_software(verdict: Verdict) -> Iterator[str]:
     cause, trigger = verdict.fault.cause if verdict.fault else None, verdict.trigger or Trigger()
-    if cause in _SEEN_IN_THE_CODE:
+    if verdict.fault and verdict.fault.race:
+        yield "nothing in the program orders the two accesses"
+    elif cause in _SEEN_IN_THE_CODE:
         yield "a checker found the bug in the kernel's code"
     elif cause in KERNEL_EXCEPTIONS and verdict.reproducer and verdict.reproducer.confirmed:
         yield "the launch fails in the same way when it is replayed alone"

@@ -1,5 +1,6 @@
 """Suggest the next command, with its cost: `diagnose` if the fault comes soon, or else a targeted `run`."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,10 +9,12 @@ from firstfault.model.cause import IN_A_KERNEL, Action, Cause
 from firstfault.model.fault import Fault, Step
 from firstfault.model.verdict import Verdict
 from firstfault.model.wording import bare_kernel_name, duration
+from firstfault.recorded.races.signs import sign_of_overlap
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.recording import Api, Recording, recordings
 from firstfault.runfolder.tables import DamagedRecording
 
+_FAILED_CHECK = re.compile(r"(?i)assert|exited with|mismatch|differ|wrong|incorrect|not (equal|close)")
 _FEWEST_FOR_A_SHARE = 20  # launches
 RERUNS = 3  # to locate a launch, to capture it, and to see whether it always fails
 _SOON_SECONDS = 600 / RERUNS  # of diagnose's default budget
@@ -19,6 +22,9 @@ _SOON_SECONDS = 600 / RERUNS  # of diagnose's default budget
 
 def advise(verdict: Verdict, run: SavedRun) -> Verdict:
     fault = verdict.fault
+    if fault and _is_failed_check(fault) and not run.settings.races and (sign := sign_of_overlap(run.path)):
+        text = f"The program used {sign}. If its results are wrong, look for a missing wait:"
+        verdict.next_steps.append(Step(text, _command(run, "--races"), Action.RACES))
     if not fault or fault.cause not in IN_A_KERNEL or verdict.reproducer or fault.index:
         return verdict
     seconds = seconds_to_fault(fault, run)
@@ -29,6 +35,13 @@ def advise(verdict: Verdict, run: SavedRun) -> Verdict:
     else:
         verdict.next_steps += arming_steps(fault, run)
     return verdict
+
+
+def _is_failed_check(fault: Fault) -> bool:
+    """Return whether the program found its own result wrong, or ended with a status and no other reason."""
+    if fault.cause is Cause.HOST_EXCEPTION:
+        return bool(_FAILED_CHECK.search(fault.summary))
+    return fault.cause is Cause.WRONG_RESULT and not fault.operator
 
 
 def diagnose_step(text: str, run: SavedRun) -> Step:
@@ -76,9 +89,9 @@ def unseen_kernels(runs: Sequence[SavedRun]) -> list[str]:
     ]
 
 
-def _command(run: SavedRun, flag: str, kernel: str) -> str:
+def _command(run: SavedRun, *options: str) -> str:
     settings = run.settings
-    words = ["firstfault", "run", *(["--out", run.job_folder] if run.job_folder else []), flag, kernel]
+    words = ["firstfault", "run", *(["--out", run.job_folder] if run.job_folder else []), *options]
     words += [] if settings.hang_after is None else ["--hang-after", f"{settings.hang_after:g}"]
     words += ["--guard"] if settings.guard and not settings.guard_only else []
     words += [] if settings.dump else ["--no-dump"]

@@ -21,6 +21,7 @@ from firstfault.model.machine import Machine
 from firstfault.model.trigger import Trigger
 from firstfault.model.verdict import Verdict
 from firstfault.workflows.analysis.next_steps import arming_steps
+from firstfault.workflows.diagnosis import switches
 from firstfault.workflows.diagnosis.from_run import SourceRun
 from firstfault.workflows.diagnosis.look import SYMPTOMS, Look
 from firstfault.workflows.diagnosis.trace_pair import TracedPair, results_differ
@@ -33,10 +34,11 @@ class Gathered(NamedTuple):
     devices: DeviceWatch
     source: SourceRun | None
     pair: TracedPair | None
+    tried: list[switches.Tried]
 
 
 def assemble(found: Gathered, folder: Path, say: Callable[[str], None]) -> Verdict:
-    effort, strategy, look, devices, source, pair = found
+    effort, strategy, look, devices, source, pair, tried = found
     verdict, stopped = conclude(strategy, folder, _device_limits(strategy, look)), strategy.scheduler.stopped
     if look and effort.trials == 0 and not strategy.scheduler.trials:
         verdict = look.verdict
@@ -44,6 +46,7 @@ def assemble(found: Gathered, folder: Path, say: Callable[[str], None]) -> Verdi
         verdict = _with_look(verdict, look, has_reference=bool(strategy.design.reference), timeout=effort.timeout)
     if pair and pair.verdict:
         verdict = _with_traces(verdict, pair.verdict, found)
+    switches.report(verdict, tried)
     _add_device_checks(verdict, devices)
     with suppress(KeyboardInterrupt):  # the verdict stands without it
         _add_blame(verdict, found, say)

@@ -3,6 +3,7 @@
 With nothing to vary: locate the fault, count failures, and locate again if only the trials failed.
 With --vary, --sequence, --reset or pytest: search for the setting that fails, then locate the fault there.
 With --reference: also trace both commands, and compare the traces (trace_pair.py).
+A failure that is still unexplained is tried with one switch changed at a time (switches.py).
 On a cluster: trials only. Last, check the device, and build the verdict in assemble.py.
 """
 
@@ -33,7 +34,7 @@ from firstfault.model.wording import counted
 from firstfault.recorded.hidden_failures import can_hide_a_failure
 from firstfault.report.progress import Progress
 from firstfault.runfolder.process_tree import Tree
-from firstfault.workflows.diagnosis import locate, trial_services
+from firstfault.workflows.diagnosis import locate, switches, trial_services
 from firstfault.workflows.diagnosis.assemble import Gathered, assemble
 from firstfault.workflows.diagnosis.from_run import SourceRun
 from firstfault.workflows.diagnosis.locate.reruns import Reruns
@@ -51,6 +52,8 @@ class Diagnosis:
         self._deadline = time.monotonic() + effort.seconds
         self._look: Look | None = None
         self._pair: TracedPair | None = None
+        self._known_switches = switches.declared()  # now, so that a mistake in them costs no work
+        self._switches: list[switches.Tried] = []
 
     def carry_out(self, source: SourceRun | None) -> Verdict:
         trials = self._record.trials()
@@ -75,11 +78,14 @@ class Diagnosis:
                 if results_differ(scheduler.trials) and scheduler.stopped in (None, Stop.INCONCLUSIVE):
                     self._traces_explain(self._strategy.plan, known_to_differ=True)
                 self._devices.settle()
+                self._try_switches(scheduler)
             except KeyboardInterrupt:
                 scheduler.stopped = Stop.INTERRUPTED
             finally:
                 self._progress.clear()
-            found = Gathered(self._effort, self._strategy, self._look, self._devices, source, self._pair)
+            found = Gathered(
+                self._effort, self._strategy, self._look, self._devices, source, self._pair, self._switches
+            )
             return assemble(found, self._record.path, self._progress.say)
 
     def _place(self, resources: ExitStack) -> TrialHost:
@@ -105,6 +111,23 @@ class Diagnosis:
                 self._strategy.run(None)
         else:
             self._look_then_count(scheduler)
+
+    def _try_switches(self, scheduler: Scheduler) -> None:
+        """They get a scheduler of their own, so that their trials stay out of the failure's rate."""
+        look, plan = self._look, self._strategy.plan
+        is_explained = not look or look.located or (self._pair and self._pair.explains) or self._strategy.dependence()
+        if is_explained or scheduler.stopped or not any(t.failures for t in scheduler.trials if t.plan == plan):
+            return
+        own = Scheduler(
+            scheduler.place,
+            trials=list(scheduler.trials),
+            file=lambda trial: None,
+            progress=self._progress,
+            deadline=self._deadline,
+            timeout=self._effort.timeout,
+        )
+        has_budget = self._effort.budget is not None
+        self._switches = switches.search(self._known_switches, self._record, own, plan, has_budget=has_budget)
 
     def _traces_explain(self, plan: Plan, *, known_to_differ: bool) -> bool:
         # A reset may make new input, so that two runs have no reason to agree.

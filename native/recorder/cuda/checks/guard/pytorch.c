@@ -121,6 +121,7 @@ EXPORT void TELL_PROFILER(void *block, int64_t change, size_t allocated, size_t 
     if (!real) real = find_real(NAME_OF(TELL_PROFILER));
     if (real) real(block, change, allocated, reserved, device);
     if ((device & 0xFF) != CUDA_DEVICE) return;
+    EACH_CHECK(on_tensor) check->on_tensor((uintptr_t)block, change);
     guard_pytorch(); /* in case CUDA was started before PyTorch was loaded */
     if (state != WRAPPED) return;
     if (change > 0) firstfault_pool_took(last_block = (uintptr_t)block, change);

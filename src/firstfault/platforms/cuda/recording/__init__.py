@@ -30,7 +30,8 @@ def read_run(run: SavedRun) -> Findings:
         findings.checked.append(
             counted(launches, "CUDA launch", "CUDA launches") + (" with guards" if run.settings.guard else "")
         )
-        findings.not_checked.insert(0, Unseen.CUDA_GUARDS if run.settings.guard else Unseen.UNGUARDED)
+        blind = Unseen.CUDA_GUARDS if run.settings.guard else Unseen.UNGUARDED
+        findings.not_checked.insert(0, blind.given(races=run.settings.races))
     return findings
 
 
@@ -42,5 +43,9 @@ def _findings_of(process: Process) -> Findings:
         from firstfault.platforms.cuda.recording.guards.overruns import guard_findings
 
         findings.extend(guard_findings(process))
+    if process.run.settings.races:
+        from firstfault.platforms.cuda.recording.races import race_findings
+
+        findings.extend(race_findings(process))
     process.recording.stamp(findings.events)
     return findings

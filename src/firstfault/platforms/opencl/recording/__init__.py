@@ -34,15 +34,25 @@ def read_run(run: SavedRun) -> Findings:
                 events += failed_calls(process, events)
                 recording.stamp(events)
                 findings.events += events
+                if run.settings.races:
+                    findings.extend(_races_of(process))
                 launches += process.launch_count
                 for row in recording.rows("opencl-guarded", _Guarded):
                     paged, zoned = paged + row.paged_launches, zoned + row.zoned_launches
     if launches:
         findings.checked.append(_checked(launches, paged + zoned))
         blind = Unseen.GUARD_ZONES if zoned else Unseen.GUARD_PAGES if paged else Unseen.UNGUARDED
-        findings.not_checked.insert(0, blind)
+        findings.not_checked.insert(0, blind.given(races=run.settings.races))
         if run.settings.guard and not run.settings.guard_only and blind == Unseen.UNGUARDED:
             findings.warnings.append(Note("no OpenCL launch had a buffer that could be guarded"))
+    return findings
+
+
+def _races_of(process: Process) -> Findings:
+    from firstfault.platforms.opencl.recording.races import race_findings
+
+    findings = race_findings(process)
+    process.recording.stamp(findings.events)
     return findings
 
 

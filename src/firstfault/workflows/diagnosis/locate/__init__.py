@@ -8,13 +8,14 @@ from firstfault.model.cause import BAD_VALUES, HOST_FAILURES, IN_A_KERNEL, Actio
 from firstfault.model.fault import Fault, Note
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.process_tree import Tree
+from firstfault.workflows.diagnosis.locate.find_race import find_race
 from firstfault.workflows.diagnosis.locate.session import Plan, Session, Watched
 from firstfault.workflows.diagnosis.look import Look
 from firstfault.workflows.diagnosis.trace_nan import can_trace, took_steps, trace_step
 
 __all__ = ["Plan", "locate"]
 
-_DONE_HERE = (Action.DIAGNOSE, Action.CAPTURE, Action.GUARD)
+_DONE_HERE = (Action.DIAGNOSE, Action.CAPTURE, Action.GUARD, Action.RACES)
 
 
 def locate(command: list[str], plan: Plan) -> Look:
@@ -23,13 +24,15 @@ def locate(command: list[str], plan: Plan) -> Look:
         seen = session.begin()
         used_device = bool(Tree(seen.run.path).device_users)
         trains = took_steps(seen.run)
+        symptom = seen.verdict.fault.cause if seen.verdict.fault else None
+        if used_device and (raced := find_race(session, seen)):
+            return Look(verdict=raced, used_device=True, symptom=symptom, trains=trains)
         if can_trace(seen.verdict):
             left = plan.deadline - time.monotonic()
             traced = trace_step(seen.verdict, session.watch_as, budget=left, say=plan.say)
             return Look(verdict=traced, used_device=used_device, trains=True)
         if not any(recordings(seen.run.path)) or not (plan.survey or seen.verdict.fault):
             return Look(verdict=seen.verdict, used_device=used_device, trains=trains)
-        symptom = seen.verdict.fault.cause if seen.verdict.fault else None
         verdict = _after_first_run(session, seen)
     finally:
         shutil.rmtree(session.scratch, ignore_errors=True)

@@ -1,0 +1,148 @@
+/* While a copy is in flight, its pinned pages are protected against what the host must not do to them. A fault is
+ * logged as the host's access, and then let through. A page that holds anything else is never protected. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "cuda/checks/races/races.h"
+
+enum { MOST_WATCHES = 256, NO_TIMING = 2 };
+
+/* Guarded by the recorder's lock. */
+static struct watch {
+    uint64_t start, end; /* whole pages; equal once they are free again */
+    handle event; /* behind the copy */
+    bool is_unreadable;
+} watches[MOST_WATCHES];
+static _Atomic size_t watch_count;
+static struct sigaction displaced[8];
+static size_t displaced_count;
+THREAD_LOCAL bool is_in_driver;
+
+static uint64_t page_start(uint64_t address) { return address & -(uint64_t)getpagesize(); }
+
+static void unprotect_from(struct watch *watch, uint64_t from) {
+    if (from < watch->end) mprotect((void *)from, watch->end - from, PROT_READ | PROT_WRITE), watch->end = from;
+}
+
+static void unprotect(uint64_t address, uint64_t size) {
+    for (struct watch *watch = watches; watch < watches + watch_count; watch++)
+        if (watch->start < address + size && address < watch->end) unprotect_from(watch, watch->start);
+}
+
+AFTER_FORK(forget_watches) { unprotect(0, UINT64_MAX), watch_count = 0; }
+
+void unwatch_pinned(uint64_t address, uint64_t size) {
+    if (!watch_count) return;
+    recorder_lock();
+    unprotect(address, size);
+    recorder_unlock();
+}
+
+void unwatch_finished_copies(void) {
+    static pthread_mutex_t sweeping = PTHREAD_MUTEX_INITIALIZER;
+    if (!watch_count) return;
+    pthread_mutex_lock(&sweeping);
+    for (size_t i = watch_count; i--;) {
+        recorder_lock();
+        struct watch watch = watches[i];
+        recorder_unlock();
+        int result = CUDA_OK;
+        if (watch.start < watch.end) OUTSIDE_CAPTURE result = driver()->cuEventQuery(watch.event);
+        if (result == CUDA_NOT_READY) continue;
+        recorder_lock();
+        unprotect_from(&watches[i], watch.start);
+        watches[i] = watches[--watch_count];
+        recorder_unlock();
+        if (watch.event) driver()->cuEventDestroy_v2(watch.event);
+    }
+    pthread_mutex_unlock(&sweeping);
+}
+
+void forget_pinned_events(void) {
+    unwatch_pinned(0, UINT64_MAX);
+    unwatch_finished_copies();
+}
+
+static bool is_write(const ucontext_t *context) {
+#ifdef __x86_64__
+    return context->uc_mcontext.gregs[REG_ERR] & 2;
+#else
+    return (void)context, false;
+#endif
+}
+
+/* False if the page is not one of ours. */
+static bool let_through(uint64_t address, bool writes, struct site site) {
+    struct block *block = block_holding(address);
+    if (!block || !block->was_protected) return false;
+    for (struct watch *watch = watches; watch < watches + watch_count; watch++) {
+        if (address < watch->start || address >= watch->end) continue;
+        if (!is_in_driver && !site.own)
+            log_order(&(struct order_row){.kind = writes || !watch->is_unreadable ? ORDER_HOST_WRITE : ORDER_HOST_READ,
+                                          .api = API_CUDA,
+                                          .subject = address,
+                                          .size = 1,
+                                          .file = site.file,
+                                          .line = site.line});
+        /* In a parallel copy only the thread with the first part knows the Python line, so it must fault too. */
+        unprotect_from(watch, site.inner_file ? watch->start : page_start(address));
+    }
+    return !mprotect((void *)page_start(address), 1, PROT_READ | PROT_WRITE);
+}
+
+static void on_fault(int signal, siginfo_t *info, void *context) {
+    int program_errno = errno;
+    bool is_ours = false, is_locked = recorder_lock_within(1000);
+    struct block *block = is_locked && info->si_code == SEGV_ACCERR ? block_holding((uintptr_t)info->si_addr) : NULL;
+    if (block && block->was_protected) {
+        recorder_unlock();
+        struct site site = python_site();
+        recorder_lock();
+        is_ours = let_through((uintptr_t)info->si_addr, is_write(context), site);
+    }
+    if (!is_ours) {
+        /* The instruction faults again, into the handler that we displaced. */
+        unprotect(0, UINT64_MAX);
+        sigaction(signal, displaced_count ? &displaced[--displaced_count] : &(struct sigaction){0}, NULL);
+    }
+    if (is_locked) recorder_unlock();
+    if (!is_ours && info->si_code <= 0) raise(signal);
+    errno = program_errno;
+}
+
+/* The program may have set its own handler since the last copy. */
+static bool handle_faults(void) {
+    struct sigaction current, ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
+    if (sigaction(SIGSEGV, NULL, &current)) return false;
+    if (current.sa_sigaction == on_fault) return true;
+    if (displaced_count == COUNT(displaced)) return false;
+    displaced[displaced_count++] = current;
+    return !sigaction(SIGSEGV, &ours, NULL);
+}
+
+/* The pages that hold nothing but the copy's bytes. PyTorch rounds each pinned tensor up to a power of two. */
+static struct watch pages_of(uint64_t address, uint64_t size, const struct block *block) {
+    uint64_t last = getpagesize() - 1;
+    bool is_whole = address == block->address && block->has_own_pages &&
+                    (size == block->size || (uses_pytorch && size > block->size / 2));
+    return (struct watch){.start = page_start(address + last),
+                          .end = page_start(address + size + (is_whole ? last : 0))};
+}
+
+void watch_pinned(uint64_t address, uint64_t size, bool device_writes, handle stream) {
+    if (watch_count == MOST_WATCHES) unwatch_finished_copies();
+    recorder_lock();
+    struct block *block = block_holding(address);
+    struct watch watch = block ? pages_of(address, size, block) : (struct watch){0};
+    recorder_unlock();
+    if (watch.start >= watch.end || driver()->cuEventCreate(&watch.event, NO_TIMING)) return;
+    watch.is_unreadable = device_writes;
+    bool is_watched = !driver()->cuEventRecord(watch.event, stream);
+    recorder_lock();
+    is_watched = is_watched && watch_count < MOST_WATCHES && (block = block_holding(address)) && handle_faults() &&
+                 !mprotect((void *)watch.start, watch.end - watch.start, device_writes ? PROT_NONE : PROT_READ);
+    if (is_watched) block->was_protected = true, watches[watch_count] = watch, watch_count++;
+    recorder_unlock();
+    if (!is_watched) driver()->cuEventDestroy_v2(watch.event);
+}

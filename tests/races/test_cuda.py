@@ -1,0 +1,152 @@
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from firstfault.model.cause import Action, Cause, Outcome
+from firstfault.model.fault import RaceKind
+from firstfault.platforms.cuda.recording.races import use_of
+from firstfault.recorded.races.kernels import Reach
+from firstfault.runfolder.settings import Settings
+from firstfault.workflows.analysis.next_steps import advise
+from firstfault.workflows.analysis.run import judge_run
+from firstfault.workflows.recording.record import watch
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver") / "site-packages"
+    folder.mkdir()
+    link = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcuda.so.1"]
+    subprocess.run(["cc", *link, HERE / "immediate_driver.c", "-o", folder / "libcuda.so.1"], check=True)
+    shutil.copy(HERE / "immediate_program.py", folder)
+    return folder
+
+
+@pytest.fixture
+def run(library, tmp_path, monkeypatch):
+    """Runs Python source, whose first line is line 2 of its file, and returns the verdict."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library))
+    monkeypatch.setenv("PYTHONPATH", str(library))
+
+    def run(source, *, ok=False, races=True):
+        body = textwrap.dedent(source).strip()
+        (tmp_path / "job.py").write_text(f"from immediate_program import *; OK = {ok}\n{body}\ncuda.cuCtxSynchronize()")
+        run.saved = watch([sys.executable, str(tmp_path / "job.py")], Settings(races=races, dump=False), silent=True)
+        return advise(judge_run(run.saved), run.saved)
+
+    return run
+
+
+# The source, the kind of race, and the lines of its two accesses.
+RACES = {
+    "streams": ("step(a, b, one)\nif OK: order(one, other)\nstep(b, c, other)", RaceKind.STREAMS, 2, 4),
+    "default stream": ("step(a, b, blocking if OK else one)\nstep(b, c, default)", RaceKind.STREAMS, 2, 3),
+    "wrong stream waits": (
+        "step(a, b, one)\norder(*((one, other) if OK else (other, one)))\nstep(b, c, other)",
+        RaceKind.STREAMS,
+        2,
+        4,
+    ),
+    "view": (
+        "step(a, b, one)\nif OK: cuda.cuStreamSynchronize(one)\nstep(c_void_p(b.value + 64), c, other, 8)",
+        RaceKind.STREAMS,
+        2,
+        4,
+    ),
+    "reused block": (
+        "tensor(a); tensor(b)\nstep(a, b, other)\nif OK: order(other, one)\n"
+        "tensor(a, -4 * N); tensor(a)\ncuda.cuMemcpyHtoDAsync_v2(a, pinned(), c_size_t(4 * N), one)",
+        RaceKind.REUSED,
+        3,
+        6,
+    ),
+    "host writes": (
+        "host = pinned()\ncuda.cuMemcpyHtoDAsync_v2(a, host, c_size_t(4 * N), one)\nctypes.string_at(host, 8)\n"
+        "if OK: cuda.cuEventRecord(event, one), cuda.cuEventSynchronize(event)\nctypes.memset(host, 1, 8)",
+        RaceKind.HOST,
+        3,
+        6,
+    ),
+    "host reads a scalar": (
+        "host = pinned(4)\ncuda.cuMemcpyDtoHAsync_v2(host, a, c_size_t(4), one)\n"
+        "if OK: cuda.cuStreamSynchronize(one)\nctypes.string_at(host, 4)",
+        RaceKind.HOST,
+        3,
+        5,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RACES)
+def test_a_race_has_both_lines_and_its_twin_is_clean(run, name):
+    source, *expected = RACES[name]
+    verdict = run(source)
+    race = verdict.fault.race
+    assert [race.kind, race.first.source.line, race.second.source.line] == expected
+    assert verdict.exit_status == 0
+    assert run(source, ok=True).outcome is Outcome.CLEAN
+
+
+def test_two_reads_do_not_race(run):
+    assert run("step(a, b, one)\nstep(a, c, other)").outcome is Outcome.CLEAN
+
+
+def test_a_pointer_that_is_never_seen_written_is_no_write(run):
+    assert run("step(a, b, one, 0)\nstep(b, c, other, 0)").outcome is Outcome.CLEAN
+
+
+def test_neighbouring_parts_of_a_small_tensor_do_not_race(run):
+    source = """
+        tensor(a, 512)
+        for at, stream in enumerate((one, other)):
+            cuda.cuMemcpyHtoDAsync_v2(c_void_p(a.value + 4 * at * OK), pinned(4), c_size_t(4), stream)
+    """
+    assert run(source).fault.cause is Cause.DATA_RACE
+    assert run(source, ok=True).outcome is Outcome.CLEAN
+
+
+def test_a_graph_replayed_on_a_freed_buffer(run):
+    source = (
+        "graph = captured(lambda: step(a, b, one))\ncuda.cuMemFree_v2(c if OK else a)\ncuda.cuGraphLaunch(graph, one)"
+    )
+    fault = run(source).fault
+    assert (fault.cause, fault.source.line) == (Cause.DATA_RACE, 4)
+    assert run(source, ok=True).outcome is Outcome.CLEAN
+
+
+def test_a_crash_stays_a_crash_while_pages_are_protected(run):
+    verdict = run("cuda.cuMemcpyHtoDAsync_v2(a, pinned(), c_size_t(4 * N), one)\nctypes.string_at(8, 1)")
+    assert (verdict.exit_status, verdict.fault.cause) == (-signal.SIGSEGV, Cause.HOST_CRASH)
+
+
+def test_work_on_one_stream_is_not_kept_and_a_late_race_is_found(run):
+    verdict = run("""
+        step(a, c, other, 1)
+        for _ in range(30_000): step(a, b, one, 1), cuda.cuStreamSynchronize(one)
+        cuda.cuMemcpyHtoDAsync_v2(b, pinned(), c_size_t(4 * N), one)
+        step(b, c, other)
+    """)
+    assert verdict.fault.race.second.source.line == 5
+    assert next(run.saved.path.glob("processes/*/order")).stat().st_size < 4 << 20
+
+
+@pytest.mark.parametrize(("second", "advised"), [("other", True), ("one", False)])
+def test_a_failed_check_points_to_races_if_streams_overlap(run, second, advised):
+    verdict = run(f"step(a, b, one)\nstep(b, c, {second})\nassert False", races=False)
+    assert any(step.action is Action.RACES for step in verdict.next_steps) == advised
+
+
+def test_what_a_kernels_name_says():
+    add = "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, std::array<char*, 3> >"
+    output, given = (use_of(add, [(0, 4), (4, 4), (8, 24)], offset) for offset in (8, 16))
+    assert (output.writes, given.writes, given.element_bytes) == (True, False, 4)
+    own = "scale(float const*, float*, Fields)"
+    uses = [use_of(own, [(0, 8), (8, 8), (16, 32)], offset) for offset in (0, 8, 24)]
+    assert [(use.reach, use.writes) for use in uses] == [(Reach.SOME, False), (Reach.SOME, None), (Reach.NONE, None)]
