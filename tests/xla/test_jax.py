@@ -10,6 +10,7 @@ import pytest
 
 import firstfault
 from firstfault.model.cause import Cause, Outcome
+from firstfault.platforms.pytorch.records import load
 
 pytestmark = pytest.mark.skipif(not all(map(find_spec, ("jax", "flax", "optax"))), reason="needs JAX, Flax and Optax")
 
@@ -57,7 +58,8 @@ def test_the_origin_is_named(tmp_path, name, primitive, phase, step, why):
 
 def test_the_twins_are_clean_and_keep_every_bit(tmp_path):
     verdict = firstfault.run(command("ok", *TWINS), numerics=True, out=tmp_path / "run")
-    assert (verdict.outcome, verdict.not_checked) == (Outcome.CLEAN, []), verdict.summary
+    assert verdict.outcome is Outcome.CLEAN, verdict.summary
+    assert not any(record.unwatched or record.failures for record in load(tmp_path / "run")[0])
     alone = subprocess.run(command("ok", *TWINS), capture_output=True, text=True, check=True)
     assert alone.stdout in (tmp_path / "run" / "output.log").read_text()
 

@@ -9,6 +9,7 @@ from firstfault.platforms.pytorch.inside.base.record import Record
 from firstfault.runfolder.folder import SavedRun
 
 _COMPILE_OFF = "PyTorch before 2.9 does not compile while it is traced, so a fault in compiled code could not happen"
+_TURNED_FINITE = "overflows that compiled code turns finite again"
 
 
 def read(records: Sequence[Record], run: SavedRun) -> Findings:
@@ -29,6 +30,7 @@ def read(records: Sequence[Record], run: SavedRun) -> Findings:
         findings.checked.append(counted(operators, "PyTorch operator"))
     if calls := sum(record.compiled_calls for record in records):
         findings.checked.append(f"the results of {counted(calls, 'call')} of compiled code")
+        findings.not_checked.append(_TURNED_FINITE)
     if kernels := sum(record.kernels for record in records):
         findings.checked.append(f"the results of {counted(kernels, 'Triton or CuPy kernel')}")
     return findings
