@@ -30,6 +30,10 @@ def test_a_running_total_is_charged_with_every_pass(server):
     assert holders(server, "summed_losses", bad=False)["total"]["bytes"] == 4
 
 
+def test_the_hidden_states_of_one_pass_are_not_many_passes(server):
+    assert [holders(server, "hidden_states", bad)["states[...]"]["passes"] for bad in (True, False)] == [12, 1]
+
+
 def test_what_each_layer_keeps_is_one_holder(server):
     assert holders(server, "kept_by_layers")["trainer.model.*.inputs[...]"]["bytes"] == 30 * 1024
     assert list(holders(server, "kept_by_layers", bad=False)) == ["trainer.model"]

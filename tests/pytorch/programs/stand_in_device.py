@@ -110,3 +110,12 @@ def kept_by_layers(bad):
         layer.inputs = [torch.zeros(256) if bad else None for _ in range(10)]
     del layer
     holders()
+
+
+def hidden_states(bad):
+    """One pass through many layers, or with `bad` many passes through one."""
+    layers, states = [nn.Linear(64, 64) for _ in range(12)], [torch.randn(32, 64)]
+    with torch.autocast("cpu"):  # which converts each weight once, however many passes use it
+        for layer in layers:
+            states.append((layers[0](states[0]) if bad else layer(states[-1])).tanh())
+    holders()

@@ -34,8 +34,7 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     own = max(found.reserved, sum(row.size for row in blocks if row.device == found.device and row.is_on_device))
     samples = [MemoryAtStep(*sample) for sample in found.by_step]
     rate, holders = growth_per_step(samples, found.allocated), sorted(found.holders, key=lambda each: -each.bytes)
-    hoards = list(filter(_is_hoard, holders))
-    hoard = hoards[0] if not rises and sum(holder.bytes for holder in hoards) >= found.allocated / 3 else None
+    hoard = None if rises else _hoard(holders, found, is_level=rate == 0)
     usage = Usage(
         requested=found.requested,
         capacity=found.allowed,
@@ -67,19 +66,30 @@ def explain_out_of_memory(event: Event, record: Record, run: SavedRun) -> None:
     if rate:
         text = f"each step kept {size(round(rate))} more, from step {samples[1].step:,} to step {samples[-1].step:,}"
         event.evidence.append(Note(text, "growth"))
-    elif kind is MemoryKind.GROWTH and rises:
-        text = f"the last {rises + 1:,} large requests were each a little larger, as when results are concatenated"
-        event.evidence.append(Note(text, "growth", Certainty.INFERRED))
-    elif kind is MemoryKind.TOO_BIG:
-        text = "nothing shows growth, fragmentation or another process, so the model and its batch seem not to fit"
-        event.evidence.append(Note(text, "too big", Certainty.INFERRED))
-    elif kind is MemoryKind.GROWTH:
-        event.evidence.append(Note("much of it is held once for each of many passes", "growth", Certainty.INFERRED))
+    elif kind in (MemoryKind.GROWTH, MemoryKind.TOO_BIG):
+        event.evidence.append(Note(_rule(kind, rises), kind.value.replace("-", " "), Certainty.INFERRED))
 
 
-def _is_hoard(holder: Holder) -> bool:
-    """Return whether it holds a little for each of many passes."""
-    return (holder.items >= _MANY or holder.passes >= _MANY or holder.in_cycle) and not holder.is_state
+def _rule(kind: MemoryKind, rises: int) -> str:
+    if kind is MemoryKind.TOO_BIG:
+        return "nothing shows growth, fragmentation or another process, so the model and its batch seem not to fit"
+    if rises:
+        return f"the last {rises + 1:,} large requests were each a little larger, as when results are concatenated"
+    return "much of it is held once for each of many passes"
+
+
+def _hoard(holders: list[Holder], found: OutOfMemory, *, is_level: bool) -> Holder | None:
+    """Return the largest of the holders that keep a little from each of many passes, if together they keep much."""
+
+    def count(holder: Holder) -> int:
+        # A list of one pass's hidden states has many items too, but they share a graph.
+        return holder.passes if holder.in_graph > holder.bytes / 2 else holder.items
+
+    hoards = [holder for holder in holders if (count(holder) >= _MANY or holder.in_cycle) and not holder.is_state]
+    held = sum(holder.bytes for holder in hoards)
+    if is_level and found.allocated - found.by_step[-1][1] < held / 2:
+        return None  # it was there all along, as a data set is
+    return hoards[0] if hoards and held >= found.allocated / 3 else None
 
 
 def _allocated_from(holder: Holder, blocks: list[Allocation]) -> Location | None:
@@ -128,6 +138,8 @@ def _diagnosis(kind: MemoryKind, usage: Usage, found: OutOfMemory, culprit: Hold
         )
         return f"the parameters, gradients and optimizer state alone take {size(state)}", [Step(advice)]
     advice = "Use a smaller batch or shorter sequences, gradient checkpointing or mixed precision."
+    if culprit and not culprit.in_graph and culprit.bytes > usage.allocated / 4:
+        advice = f"Free {(culprit.path or '').partition('[...]')[0]} or move it to the host, if you can. {advice}"
     if sum(holder.in_graph for holder in found.holders) > usage.allocated / 3:
         advice += " If this pass needs no gradients, run it under torch.no_grad()."
     return f"tensors hold {size(usage.allocated)} of {size(usage.capacity)}, and {asked} more was asked for", [
@@ -146,7 +158,7 @@ def _growth(holder: Holder | None) -> tuple[str, list[Step]]:
         )
         return f"{held} is garbage in reference cycles, which Python has not collected", [Step(advice)]
     if holder.in_graph > holder.bytes / 2:
-        graphs = counted(max(holder.passes, holder.items, 1), "autograd graph")
+        graphs = counted(max(holder.passes, 1), "autograd graph")
         advice = f"Detach what {name} keeps: use .detach(), or .item() for a loss."
         advice += " If no gradients are needed, run the loop under torch.no_grad()."
         return f"{name} keeps {graphs} alive, which hold {held}", [Step(advice)]

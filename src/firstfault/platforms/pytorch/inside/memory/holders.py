@@ -48,7 +48,8 @@ def _owner(heap: Heap, tensor: Tensor) -> tuple[str, int | None, bool]:
         if issubclass(type(parent), Optimizer) and item is None:
             return f"{path}.{'param_groups' if isinstance(tensor, torch.nn.Parameter) else 'state'}", None, True
         if is_item or (text.startswith("[") and isinstance(parent, dict) and dict.__len__(parent) >= _MANY):
-            text, item = "[...]", item or id(chain[at])
+            is_checkpoint = isinstance(parent, dict) and _is_weight_name(next(iter(dict.keys(parent)), None))
+            text, item = "[...]", item or (None if is_checkpoint else id(chain[at]))
         path += ".*" if text[1:].isdecimal() else text  # the same attribute of every layer
     if isinstance(tensor, torch.nn.Parameter) or _is_buffer(tensor, chain):
         name, chain = heap.chain(tensor)
@@ -57,6 +58,10 @@ def _owner(heap: Heap, tensor: Tensor) -> tuple[str, int | None, bool]:
             return name + "".join(heap.link(chain, at)[0] for at in range(1, model + 1)), None, True
         return path, None, True
     return path, item, False
+
+
+def _is_weight_name(key: object) -> bool:
+    return type(key) is str and key.endswith(("weight", "bias"))
 
 
 def _is_buffer(tensor: Tensor, chain: list[Any]) -> bool:
@@ -70,6 +75,8 @@ class _Tally:
         self._holders: dict[str, Holder] = {}
         self._items: dict[str, set[int]] = {}
         self._uses: dict[int, Counter[int]] = {}  # of each parameter, by the id of the holder
+        self._ends: dict[int, set[Any]] = {}  # the nodes of its own tensors, likewise
+        self._inner: set[Any] = set()  # nodes that lead to others
         self._blocks: set[int] = set()
         self._nodes: set[Any] = set()
         self._saved_names: dict[type, list[str]] = {}
@@ -100,6 +107,7 @@ class _Tally:
 
     def add_graph(self, holder: Holder, tensor: Tensor) -> None:
         pending, uses = [tensor.grad_fn], self._uses.setdefault(id(holder), Counter())
+        self._ends.setdefault(id(holder), set()).update(filter(None, pending))
         while pending and time.monotonic() < self._deadline:
             node: Any = pending.pop()
             if node is not None and hasattr(node, "variable"):
@@ -107,7 +115,9 @@ class _Tally:
             if node is not None and node not in self._nodes:
                 self._nodes.add(node)
                 holder.in_graph += sum(self.add(holder, saved) for saved in self._saved(node))
-                pending += [earlier for earlier, _ in node.next_functions]
+                earlier = [each for each, _ in node.next_functions]
+                self._inner.update(earlier)
+                pending += earlier
 
     def _saved(self, node: Any) -> Iterator[Tensor]:
         """Yield what a node keeps, without unpacking it: unpacking runs the program's hooks."""
@@ -126,7 +136,8 @@ class _Tally:
         for path, holder in self._holders.items():
             holder.items = len(self._items[path])
             # Every pass uses each parameter. The least used one is not fooled by weights that layers share.
-            holder.passes = min(self._uses.get(id(holder), {}).values(), default=0)
+            uses = min(self._uses.get(id(holder), {}).values(), default=0)
+            holder.passes = max(uses, len(self._ends.get(id(holder), set()) - self._inner))
             holder.addresses = sorted(holder.addresses, key=lambda block: -block[1])[:_MOST_ADDRESSES]
             if holder.bytes:
                 yield holder
