@@ -11,6 +11,8 @@ ON_THE_CPU = {
     "long_sequence": ((16, [16], 16, "input"), "positions", 1, "Truncate"),
     "from_one": ((5, [4], 5, "batch['labels']"), None, None, "Subtract 1"),
     "negative_label": ((-1, [7], 5, "batch['labels']"), None, None, "ignore_index=-1"),
+    "gathered": ((-100, [1, 0], 9, "labels"), None, None, "mask"),
+    "selected": ((9, [1], 7, "edges"), None, None, "below 7"),
     "subscript": ((40, [2], 40, "rows"), None, None, "below 40"),
 }
 

@@ -46,6 +46,16 @@ def subscript(bad):
     return table[:, rows]  # @subscript
 
 
+def gathered(bad):
+    scores, labels = torch.zeros(2, 9), torch.tensor([[3], [-100 if bad else 0]])
+    return scores.gather(1, labels)  # @gathered
+
+
+def selected(bad):
+    nodes, edges = torch.zeros(7, 2), torch.tensor([0, 9 if bad else 6])
+    return torch.index_select(nodes, 0, edges)  # @selected
+
+
 def other_error(bad):
     ids = torch.tensor([1, 200])
     return [1, 2][int(ids[1]) if bad else 0]

@@ -14,12 +14,18 @@ from ..training.modules import name_of_module
 from .lookups import INDEX_TYPES, first_bad
 
 _STATED = re.compile(r"index (-?\d+) is out of bounds for dimension (\d+) with size (\d+)")
+_ALONG = re.compile(
+    r"(?<![.\w])(?P<owner>\w+)\.(?P<operator>index_select|index_add)_?\((?:(?P<argument>[A-Za-z_]\w*), *)?"
+    r"(?:dim=)?(?P<dimension>-?\d+), *(?:index=)?(?P<index>\w+)[,)]"
+)
 _SECONDS_TO_SEARCH = 1.0
 
 
 def bad_index_of(error: BaseException) -> BadIndex | None:
     frames = frames_of(error) if error.__traceback__ else []
-    if not (located := frames and (_in_functional(frames[0]) or _in_message(error, frames[0]))):
+    if not (
+        located := frames and (_in_functional(frames[0]) or _in_message(error, frames[0]) or _in_call(error, frames[0]))
+    ):
         return None
     found, indices = located
     user, library = raised_at(error)
@@ -57,11 +63,7 @@ def _in_message(error: BaseException, frame: FrameType) -> tuple[BadIndex, Tenso
     if not (stated := _STATED.search(str(error))):
         return None
     value, dimension, limit = map(int, stated.groups())
-    entry = error.__traceback__
-    while entry and entry.tb_next:
-        entry = entry.tb_next
-    text = linecache.getline(frame.f_code.co_filename, entry.tb_lineno if entry else 0)
-    variables = {**frame.f_globals, **frame.f_locals}
+    text, variables = _failing_line(error, frame), {**frame.f_globals, **frame.f_locals}
     named = {id(item): item for item in map(variables.get, re.findall(r"(?<![.\w])\w+", text)) if _is_index(item)}
     holding = [item for item in named.values() if item is not None and bool((item == value).any())]
     method = re.search(r"\b(gather|scatter\w*|index_\w+|take\w*)\(", text)
@@ -71,6 +73,32 @@ def _in_message(error: BaseException, frame: FrameType) -> tuple[BadIndex, Tenso
         return BadIndex(operator, "index", value, limit, dimension=dimension), None
     found.dimension = dimension
     return found, holding[0]
+
+
+def _in_call(error: BaseException, frame: FrameType) -> tuple[BadIndex, Tensor] | None:
+    """Find the operands of a call whose message has no numbers, if they are written as plain names."""
+    call = _ALONG.search(_failing_line(error, frame)) if "index out of range in self" in str(error) else None
+    if not call:
+        return None
+    variables = {**frame.f_globals, **frame.f_locals}
+    table, indices = variables.get(call["argument"] or call["owner"]), variables.get(call["index"])
+    if not (isinstance(table, Tensor) and isinstance(indices, Tensor) and _is_index(indices) and table.dim()):
+        return None
+    dimension = int(call["dimension"]) % table.dim()
+    if found := first_bad(f"aten.{call['operator']}", "index", indices, table.shape[dimension]):
+        found.table, found.table_shape, found.dimension = (
+            call["argument"] or call["owner"],
+            list(table.shape),
+            dimension,
+        )
+    return (found, indices) if found else None
+
+
+def _failing_line(error: BaseException, frame: FrameType) -> str:
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    return linecache.getline(frame.f_code.co_filename, entry.tb_lineno if entry else 0)
 
 
 def _is_index(item: object) -> bool:

@@ -27,13 +27,16 @@ class TritonCalls:
         self._journal, self._budget, self._inspect = journal, budget, inspect
         self._calls: deque[tuple[Any, int, list[object], list[str]]] = deque(maxlen=_MOST_CALLS)
         self._is_on = True
+        self._wrapper: Any = None
 
     def install(self) -> None:
         def hook(method: Callable[..., None]) -> Callable[..., None]:
             return safe_hook(self._journal, "the arguments of Triton's kernels", method)
 
         def patch() -> None:
-            precede(sys.modules["triton.runtime.jit"].JITFunction, "run", hook(self._note), with_keywords=True)
+            kernels = sys.modules["triton.runtime.jit"].JITFunction
+            precede(kernels, "run", hook(self._note), with_keywords=True)
+            self._wrapper = kernels.run
 
         sys.modules["_firstfault_after_import"].call("triton.runtime.jit", hook(patch))
 
@@ -57,6 +60,9 @@ class TritonCalls:
     def _retire(self) -> None:
         self._is_on = False
         self._calls.clear()
+        kernels = sys.modules["triton.runtime.jit"].JITFunction
+        if kernels.run is self._wrapper:  # or else another wrapper now calls ours
+            kernels.run = self._wrapper.__wrapped__
 
     def calls(self) -> list[TritonCall]:
         calls = []
