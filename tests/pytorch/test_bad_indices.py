@@ -56,3 +56,9 @@ def test_keeping_indices_changes_no_result(server):
 def test_only_the_hook_that_costs_too_much_is_removed(server):
     assert found_by(server, "frequent_calls") == ["index.Tensor"]
     assert found_by(server, "frequent_calls", bad=False) == []
+
+
+def test_tritons_arguments_are_kept_until_that_costs_too_much(server):
+    (call,) = found_by(server, "triton_launches", bad=False)["calls"]
+    assert (call["arguments"], call["tensors"][0]["strides"]) == ({"x": "", "rows": "4", "WIDTH": "8"}, [1, 6])
+    assert found_by(server, "triton_launches") == {"calls": [], "is_unhooked": True}

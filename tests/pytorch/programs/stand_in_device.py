@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import sys
+from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
@@ -119,3 +121,22 @@ def hidden_states(bad):
         for layer in layers:
             states.append((layers[0](states[0]) if bad else layer(states[-1])).tanh())
     holders()
+
+
+def triton_launches(bad):
+    class JITFunction:
+        arg_names, fn = ["x", "rows", "WIDTH"], say
+
+        def run(self, *args, **kwargs):
+            return len(args)
+
+    from _firstfault_torch.failures.triton_calls import TritonCalls
+
+    sys.modules["triton.runtime.jit"], original = SimpleNamespace(JITFunction=JITFunction), JITFunction.run
+    _, budget, journal = watch_indices(unlimited=False)
+    budget._left = 0 if bad else 10**9
+    calls = TritonCalls(journal, budget, None)
+    calls.install()
+    for _ in range(100):
+        assert JITFunction().run(torch.zeros(4, 6).T, 4, WIDTH=8, grid=(1,)) == 2
+    say({"calls": calls.calls()[-1:], "is_unhooked": JITFunction.run is original})
