@@ -43,7 +43,11 @@ def keep_native_frames(earlier: Snapshot, later: Snapshot) -> None:
     for process in later.processes:
         for thread in process.threads:
             before = known.get((process.pid, thread.id))
-            if before and (before.frames, before.call) == (thread.frames, thread.call):
+            if (
+                before
+                and (before.frames or before.call)
+                and (before.frames, before.call) == (thread.frames, thread.call)
+            ):
                 thread.native = before.native
 
 

@@ -142,26 +142,33 @@ class StallWatcher:
 
         began = time.monotonic()
         snapshot = self._take()
-        stall = self._assessor.assess(self._run, snapshot) if snapshot else None
-        is_new = stall is not None and (self._seen is None or self._seen[0] != stall.place)
-        if snapshot and self._saved and not is_new:
+        if self._rows_in("collectives") != self._progress[0]:  # so the stacks are older than the record
+            return
+        if snapshot and self._saved and not self._moving_polls:
             keep_native_frames(self._saved, snapshot)
-        if snapshot:
-            self._save(snapshot)
+        stall = self._assess_and_save(snapshot)
+        is_new = stall is not None and (self._seen is None or self._seen[0] != stall.place)
         if snapshot and stall and stall.is_stuck and is_new:
             # Pausing a process for its native frames is left until it is known to be stuck.
             add_native_frames(snapshot, stall.native, self._environment)
-            stall = self._assessor.assess(self._run, snapshot)
-            self._save(snapshot)
-        now = time.monotonic()
+            stall = self._assess_and_save(snapshot)
         self._seen = None if stall is None else (stall.place, began) if is_new or not self._seen else self._seen
-        longest = (
-            _MOST_BETWEEN if self._limit is None else max(_MOST_BETWEEN_TO_END, min(self._limit / 4, _MOST_BETWEEN))
-        )
-        rest = max(min(now - self._still_since, longest), 0 if self._limit else (now - began) / _SHARE_OF_ONE_CORE)
-        self._due = now + min(rest, _MOST_BETWEEN)
+        self._due = time.monotonic() + self._rest_after(time.monotonic() - began)
         if stall and self._seen and not self._stopped.is_set():
-            self._act(stall, now - self._seen[1], is_confirmed=not is_new)
+            self._act(stall, time.monotonic() - self._seen[1], is_confirmed=not is_new)
+
+    def _assess_and_save(self, snapshot: "Snapshot | None") -> Stall | None:
+        if snapshot is None:
+            return None
+        self._save(snapshot)
+        return self._assessor.assess(self._run, snapshot)
+
+    def _rest_after(self, took: float) -> float:
+        """Look less often as a stall goes on, and keep to a share of one core unless --hang-after needs more."""
+        still, affordable = time.monotonic() - self._still_since, took / _SHARE_OF_ONE_CORE
+        if self._limit is None:
+            return min(max(still, affordable), _MOST_BETWEEN)
+        return min(still, max(_MOST_BETWEEN_TO_END, min(affordable / 4, self._limit / 4)), _MOST_BETWEEN)
 
     def _act(self, stall: Stall, seconds: float, *, is_confirmed: bool) -> None:
         seconds = min(seconds, time.monotonic() - self._last_progress)
