@@ -74,6 +74,13 @@ RACES = {
         3,
         6,
     ),
+    "host rewrites a few bytes": (
+        "host = pinned()\nfor value in range(2):\n    if OK: cuda.cuStreamSynchronize(one)\n"
+        "    ctypes.memset(host, value, 8)\n    cuda.cuMemcpyHtoDAsync_v2(a, host, c_size_t(8), one)",
+        RaceKind.HOST,
+        6,
+        6,
+    ),
     "host reads a scalar": (
         "host = pinned(4)\ncuda.cuMemcpyDtoHAsync_v2(host, a, c_size_t(4), one)\n"
         "if OK: cuda.cuStreamSynchronize(one)\nctypes.string_at(host, 4)",

@@ -73,6 +73,7 @@ static void log_kernel(struct order_row command, const struct launch *launch, co
 void log_launch(struct launch_context *context) {
     const struct launch *launch = context->launch;
     if (!context->request) {
+        unwatch_hashed_sources();
         continue_launch(context);
         if (!launch->result) log_replay(launch, (handle)context->call->words[0], context->stream);
         return;
@@ -91,6 +92,8 @@ void log_launch(struct launch_context *context) {
     bool probes = launch->number && scan->count && wants_probe(launch->kernel, scan->shape ^ aliasing(scan));
     recorder_unlock();
 
+    for (size_t i = 0; i < scan->count; i++)
+        if (scan->pointers[i].block.kind == PINNED_BLOCK) unwatch_hashed_sources();
     before_command(trial, context->stream);
     struct probed_launch *probed =
         probes ? begin_probes(launch, scan->shape, scan->pointers, scan->count, context->stream) : NULL;

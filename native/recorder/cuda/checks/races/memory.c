@@ -151,6 +151,7 @@ static uint64_t on_copy(struct call *call) {
     }
     if ((is_sized && !size) || site.own) return call_wrapped(call);
     enum race_trial trial = race_trial_for(call->binding->name, site.line);
+    if (!is_sized) unwatch_hashed_sources();
     unwatch_pinned(to, size), unwatch_pinned(from, size);
     before_command(trial, stream);
     int result = call_wrapped(call);

@@ -1,18 +1,21 @@
 /* While a copy is in flight, its pinned pages are protected against what the host must not do to them. A fault is
- * logged as the host's access, and then let through. A page that holds anything else is never protected. */
+ * logged as the host's access, and then let through. A page that holds anything else is never protected, so a
+ * source that fills no page is hashed instead, and looked at again later. */
 #include <signal.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include "base/map.h"
 #include "cuda/checks/races/races.h"
 
-enum { MOST_WATCHES = 256, NO_TIMING = 2 };
+enum { MOST_WATCHES = 256, MOST_HASHED = 256 /* bytes */, NO_TIMING = 2 };
 
 /* Guarded by the recorder's lock. */
 static struct watch {
     uint64_t start, end; /* whole pages; equal once they are free again */
     handle event; /* behind the copy */
     bool is_unreadable;
+    uint64_t hash; /* if not 0, the range is of bytes that are not protected */
 } watches[MOST_WATCHES];
 static _Atomic size_t watch_count;
 static struct sigaction displaced[8];
@@ -22,7 +25,32 @@ THREAD_LOCAL bool is_in_driver;
 static uint64_t page_start(uint64_t address) { return address & -(uint64_t)getpagesize(); }
 
 static void unprotect_from(struct watch *watch, uint64_t from) {
-    if (from < watch->end) mprotect((void *)from, watch->end - from, PROT_READ | PROT_WRITE), watch->end = from;
+    if (from >= watch->end) return;
+    if (!watch->hash) mprotect((void *)from, watch->end - from, PROT_READ | PROT_WRITE);
+    watch->end = from;
+}
+
+static uint64_t hash_of(const struct watch *watch) {
+    return hash_bytes(0, (const void *)watch->start, watch->end - watch->start) | 1;
+}
+
+/* Logs each hashed source that has changed. Call it unlocked. */
+static void compare_sources(bool then_forgets) {
+    struct site site = python_site();
+    recorder_lock();
+    for (struct watch *watch = watches; watch < watches + watch_count; watch++) {
+        if (!watch->hash || watch->start == watch->end) continue;
+        bool has_changed = hash_of(watch) != watch->hash;
+        struct order_row row = {.kind = ORDER_HOST_WRITE, .flags = ORDER_NOTICED_LATER, .api = API_CUDA};
+        row.subject = watch->start, row.size = watch->end - watch->start, row.file = site.file, row.line = site.line;
+        if (has_changed) log_order(&row);
+        if (has_changed || then_forgets) watch->end = watch->start;
+    }
+    recorder_unlock();
+}
+
+void unwatch_hashed_sources(void) {
+    if (watch_count) compare_sources(true);
 }
 
 static void unprotect(uint64_t address, uint64_t size) {
@@ -34,6 +62,7 @@ AFTER_FORK(forget_watches) { unprotect(0, UINT64_MAX), watch_count = 0; }
 
 void unwatch_pinned(uint64_t address, uint64_t size) {
     if (!watch_count) return;
+    compare_sources(false);
     recorder_lock();
     unprotect(address, size);
     recorder_unlock();
@@ -43,6 +72,7 @@ void unwatch_finished_copies(void) {
     static pthread_mutex_t sweeping = PTHREAD_MUTEX_INITIALIZER;
     if (!watch_count) return;
     pthread_mutex_lock(&sweeping);
+    compare_sources(false);
     for (size_t i = watch_count; i--;) {
         recorder_lock();
         struct watch watch = watches[i];
@@ -77,7 +107,7 @@ static bool let_through(uint64_t address, bool writes, struct site site) {
     struct block *block = block_holding(address);
     if (!block || !block->was_protected) return false;
     for (struct watch *watch = watches; watch < watches + watch_count; watch++) {
-        if (address < watch->start || address >= watch->end) continue;
+        if (watch->hash || address < watch->start || address >= watch->end) continue;
         if (!is_in_driver && !site.own)
             log_order(&(struct order_row){.kind = writes || !watch->is_unreadable ? ORDER_HOST_WRITE : ORDER_HOST_READ,
                                           .api = API_CUDA,
@@ -121,6 +151,13 @@ static bool handle_faults(void) {
     return !sigaction(SIGSEGV, &ours, NULL);
 }
 
+static bool protect(const struct watch *watch) {
+    int allowed = watch->is_unreadable ? PROT_NONE : PROT_READ;
+    /* Or comparing a source that lies there would fault. */
+    if (watch->is_unreadable) unprotect(watch->start, watch->end - watch->start);
+    return handle_faults() && !mprotect((void *)watch->start, watch->end - watch->start, allowed);
+}
+
 /* The pages that hold nothing but the copy's bytes. PyTorch rounds each pinned tensor up to a power of two. */
 static struct watch pages_of(uint64_t address, uint64_t size, const struct block *block) {
     uint64_t last = getpagesize() - 1;
@@ -136,13 +173,16 @@ void watch_pinned(uint64_t address, uint64_t size, bool device_writes, handle st
     struct block *block = block_holding(address);
     struct watch watch = block ? pages_of(address, size, block) : (struct watch){0};
     recorder_unlock();
+    bool is_hashed = block && !device_writes && watch.start >= watch.end;
+    if (is_hashed) watch = (struct watch){.start = address, .end = address + (size < MOST_HASHED ? size : MOST_HASHED)};
+    if (is_hashed) watch.hash = hash_of(&watch);
     if (watch.start >= watch.end || driver()->cuEventCreate(&watch.event, NO_TIMING)) return;
     watch.is_unreadable = device_writes;
     bool is_watched = !driver()->cuEventRecord(watch.event, stream);
     recorder_lock();
-    is_watched = is_watched && watch_count < MOST_WATCHES && (block = block_holding(address)) && handle_faults() &&
-                 !mprotect((void *)watch.start, watch.end - watch.start, device_writes ? PROT_NONE : PROT_READ);
-    if (is_watched) block->was_protected = true, watches[watch_count] = watch, watch_count++;
+    is_watched =
+        is_watched && watch_count < MOST_WATCHES && (block = block_holding(address)) && (is_hashed || protect(&watch));
+    if (is_watched) block->was_protected |= !is_hashed, watches[watch_count] = watch, watch_count++;
     recorder_unlock();
     if (!is_watched) driver()->cuEventDestroy_v2(watch.event);
 }

@@ -75,6 +75,8 @@ void forget_probes(void);
 void watch_pinned(uint64_t address, uint64_t size, bool device_writes, handle stream);
 void unwatch_pinned(uint64_t address, uint64_t size);
 void unwatch_finished_copies(void);
+/* Before work that may write pinned memory in a way that we don't follow. */
+void unwatch_hashed_sources(void);
 /* Before a context ends, and its events with it. */
 void forget_pinned_events(void);
 extern THREAD_LOCAL bool is_in_driver;
