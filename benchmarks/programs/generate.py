@@ -8,10 +8,9 @@ import sys
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
+sizes = {"vocab_size": 8192, "hidden_size": 512, "intermediate_size": 1024}
 with torch.device("cuda"):
-    model = (
-        LlamaForCausalLM(LlamaConfig(8192, 512, 1024, num_hidden_layers=12, num_attention_heads=8)).bfloat16().eval()
-    )
+    model = LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=12, num_attention_heads=8)).bfloat16().eval()
     prompt, clock = torch.arange(1, 17)[None], torch.optim.SGD([torch.zeros(1)])
 for _ in range(int(sys.argv[1])):
     model.generate(prompt, min_new_tokens=8, max_new_tokens=8, do_sample=False, pad_token_id=0).tolist()

@@ -131,3 +131,8 @@ def test_replicas_fingerprints_give_the_parameter_and_step(unpacked):
     verdict = firstfault.explain(unpacked("replicas"))
     assert (verdict.fault.step, verdict.fault.source.line, verdict.not_checked) == (2, 6, [])
     assert "bias" in verdict.summary
+
+
+def test_an_order_log_gives_its_race(unpacked):
+    race = firstfault.explain(unpacked("races")).fault.race
+    assert (race.kind, race.first.by, race.first.writes, race.second.by) == ("streams", "produce", True, "consume")

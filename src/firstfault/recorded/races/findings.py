@@ -41,11 +41,9 @@ class Vocabulary(Struct, kw_only=True):
 
 def find_races(recording: Recording, kernels: Kernels, words: Vocabulary) -> Findings:
     findings, totals = Findings(), totals_of(recording)
+    parts, lost = unbroken_parts(recording, totals) if totals.overlaps else ([], 0)
     if totals.commands:
-        findings.checked.append(f"the order of {counted(totals.commands, 'command')}")
-    if not totals.overlaps:
-        return findings
-    parts, lost = unbroken_parts(recording, totals)
+        findings.checked.append(f"the order of {words.stream}s" + (" at the run's start and end" if lost else ""))
     probes = [probe for probe in recording.rows("write-probes", Probe) if probe.api == recording.api]
     interpret = KernelAccesses(kernels, probes, parts)
     pairs = list(islice((pair for part in parts for pair in conflicts(part, interpret)), _MOST_PAIRS))
@@ -85,7 +83,8 @@ class _Describer:
         evidence.append(Note(text, "order", Certainty.INFERRED))
         evidence += self._also(others, fault.source)
         fix = (self.words.pytorch_fixes if self.has_tensors else self.words.fixes)[race.kind]
-        step = Step(fix.format(first=_place(race.first, fault.source), second=_place(race.second, fault.source)))
+        later = "the buffer is changed" if second.command.flags & NOTICED_LATER else _place(race.second, fault.source)
+        step = Step(fix.format(first=_place(race.first, fault.source), second=later))
         return Event(fault=fault, evidence=evidence, next_steps=[step])
 
     def _also(self, others: list[list[Pair]], beside: Location | None) -> Iterator[Note]:
