@@ -45,9 +45,15 @@ def compile_quietly(graph: GraphModule, **arguments: Any) -> Callable[..., Any]:
     compiled = torch.compile(copy_graph(graph).forward, fullgraph=True, **arguments)
 
     def call(*args: Any) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the program has had the compiler's warnings once
-            return compiled(*args)
+        # Each call of compiled code begins a generation, after which CUDA graphs overwrite their earlier outputs.
+        tracker = torch._dynamo.mutation_guard.GenerationTracker
+        generation = tracker.generation
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # the program has had the compiler's warnings once
+                return compiled(*args)
+        finally:
+            tracker.generation = generation
 
     return call
 
