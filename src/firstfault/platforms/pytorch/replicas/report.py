@@ -39,10 +39,14 @@ def _compare(groups: Iterable[list[Replica]], checked: str) -> Findings:
                 f"DDP's replicas differ in {slight.names[0]}, so far only as rounding on unlike devices would make them"
             )
             findings.warnings.append(Note(text))
-        compared = max(compared, sum(bool(model[0].samples.keys() & other.samples.keys()) for other in model))
+        compared = max(compared, sum(_share_a_sample(model[0], other) for other in model))
     if compared > 1:
         findings.checked.append(checked.format(compared))
     return findings
+
+
+def _share_a_sample(one: Replica, other: Replica) -> bool:
+    return any(key in other.samples and taken.described.names for key, taken in one.samples.items())
 
 
 def _event(drift: Drift, all_drifts: list[Drift], model: list[Replica]) -> Event:

@@ -1,7 +1,9 @@
 """Compile the fingerprint kernel with the NVRTC that PyTorch ships, and launch it through the driver."""
 
+import contextlib
 import ctypes
 import struct
+import threading
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
@@ -55,6 +57,18 @@ def _compile(capability: tuple[int, int], slots: int) -> bytes:
     if failed:
         raise KernelError(f"NVRTC could not compile the fingerprint kernel: {output.value.decode()}")
     return output.raw
+
+
+def compile_in_background(device: int, slots: int) -> threading.Thread:
+    """Spend NVRTC's second or so while the program does something else. Join the thread before making a `Kernel`."""
+
+    def compile_kernel(capability: tuple[int, int]) -> None:
+        with contextlib.suppress(KernelError, OSError):  # `Kernel` meets the same error
+            _compile(capability, slots)
+
+    thread = threading.Thread(target=compile_kernel, args=(torch.cuda.get_device_capability(device),))
+    thread.start()
+    return thread
 
 
 class Kernel:

@@ -9,6 +9,7 @@ import ctypes
 import mmap
 import os
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from functools import lru_cache
@@ -20,7 +21,7 @@ from torch import Tensor
 from ..base.contract import FINGERPRINT_VARIABLE
 from ..base.forks import never_free
 from ..base.safe_hooks import unobserved
-from .cuda_kernel import BATCH, IN_A_BATCH, Kernel, KernelError
+from .cuda_kernel import BATCH, IN_A_BATCH, Kernel, KernelError, compile_in_background
 
 SUMMARY = struct.Struct("Q16f3fIQ")
 _SLOTS = 1 << 14
@@ -82,11 +83,6 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     return _Layout(packed, count, span * width, (_TYPES[dtype], width) if steps == [width] else None)
 
 
-def can_submit_at_once(tensor: Tensor) -> bool:
-    """Return whether its device has the kernel. A tensor on any other is copied to the host, which waits."""
-    return bool(tensor.is_cpu or (tensor.is_cuda and _IS_NVIDIA))
-
-
 class Fingerprints:
     """A queue of summaries. One thread at a time may use it, and a forked child needs its own."""
 
@@ -101,11 +97,23 @@ class Fingerprints:
         self._counts = memoryview(self._ring).cast("Q")[_WORDS - 1 :: _WORDS]
         self._kernels: dict[int, Kernel] = {}
         self._has_kernel = _IS_NVIDIA
+        self._compiling: threading.Thread | None = None
         self._patience = _SECONDS_TO_WAIT_FOR_A_SLOT
         self._gathering, self._batch_device = False, -1
         self._batch: list[tuple[Tensor, bytes]] = []
         self._on_host = ctypes.CDLL(os.environ[FINGERPRINT_VARIABLE]).firstfault_fingerprint
         self._on_host.argtypes, self._on_host.restype = [ctypes.c_void_p] * 3, None
+
+    def prepare(self, device: int) -> None:
+        """Begin to compile the kernel for a GPU whose tensors will be submitted."""
+        if self._has_kernel and self._compiling is None:
+            self._compiling = compile_in_background(device, _SLOTS)
+
+    def can_submit_at_once(self, tensor: Tensor) -> bool:
+        """Return whether its device has the kernel. A tensor on any other is copied to the host, which waits."""
+        if tensor.is_cuda and self._has_kernel:
+            return tensor.get_device() in self._kernels or self._load(tensor.get_device())
+        return bool(tensor.is_cpu)
 
     def submit(self, tensor: Tensor) -> int | None:
         """Queue a strided tensor's summary, on the current stream, and return its number, counted from 0.
@@ -214,6 +222,8 @@ class Fingerprints:
 
     def _load(self, device: int) -> bool:
         """Return whether it could. If not, as when NVRTC is missing or too old for the GPU, the host does the work."""
+        if self._compiling:
+            self._compiling.join()
         try:
             self._kernels[device] = Kernel(device, self._address, len(self._ring), _SLOTS, pin=not self._kernels)
         except (KernelError, OSError):

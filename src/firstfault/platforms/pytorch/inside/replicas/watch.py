@@ -78,6 +78,19 @@ class Replicas(Listener):
 
     def _before_wrapping(self, *_: object) -> None:
         self._began = time.time()
+        if (
+            torch.cuda.is_initialized()
+            and torch.distributed.is_initialized()
+            and torch.distributed.get_world_size() > 1
+        ):
+            self._get_writer().fingerprints.prepare(torch.cuda.current_device())
+
+    def _get_writer(self) -> "Writer":
+        if self._writer is None:
+            from .writer import Writer
+
+            self._writer = Writer(self._journal.run_folder)
+        return self._writer
 
     def _after_wrapping(self, ddp: Any, *_: object) -> None:
         group, record = torch.distributed.get_process_group_ranks(ddp.process_group), self._journal.record
@@ -133,16 +146,12 @@ class Replicas(Listener):
         if not all(module.endswith(_HOOKS_THAT_KEEP_RANKS_EQUAL) for module in modules):
             self._stop(ddp, "it has a communication hook that may leave them different")
             return
-        if self._writer is None:
-            from .writer import Writer
-
-            self._writer = Writer(self._journal.run_folder)
         rates = [float(group["lr"]) for group in optimizer.param_groups if isinstance(group.get("lr"), int | float)]
         forward_ran = count < _STEPS_UNTIL_LOGGED or ddp._get_ddp_logging_data().get("iteration", 0) > 0
         sample = Sample(key, count, self._training.step, time.time(), as_line(current_spot()), rates, forward_ran)
         parameters = {name: p for name, p in model.trained_by(optimizer).items() if p.requires_grad}
         added = itertools.filterfalse(lambda name: model.was_wrapped(parameters[name]), parameters)
-        self._writer.submit(model.header, sample, parameters, list(added))
+        self._get_writer().submit(model.header, sample, parameters, list(added))
 
     def stepped(self, optimizer: Optimizer) -> None:
         self._depth = max(self._depth - 1, 0)
