@@ -12,7 +12,7 @@ from firstfault.model.cause import Cause, Certainty, Outcome
 from torch_server import PROGRAMS, line_of
 
 PLANTED = [
-    ("wrong_forward", "torch.sigmoid", "forward", "0"),
+    ("wrong_forward", "torch.sigmoid", "forward", "model.0"),
     ("wrong_with_dropout", "torch.sigmoid", "forward", "0"),
     ("makes_nan", "torch.sigmoid", "forward", "0"),
     ("loses_a_write", "Tensor.add_", "forward", None),

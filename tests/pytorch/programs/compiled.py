@@ -13,10 +13,11 @@ HEALTHY_BACKEND = os.environ.get("TEST_BACKEND", "aot_eager_decomp_partition")
 
 def rewriting(target, replacement):
     def backend(graph, _):
-        for node in graph.graph.nodes:
-            if node.target == target:
-                node.op, node.target = "call_function", replacement
-        graph.recompile()
+        for member in graph.modules():
+            for node in member.graph.nodes:
+                if node.target == target:
+                    node.op, node.target = "call_function", replacement
+            member.recompile()
         return graph.forward
 
     return backend
@@ -61,7 +62,10 @@ def too_steep(x):
 
 def wrong_forward(bad):
     model = blocks()
-    return train(model, torch.compile(model, backend=rewriting(torch.sigmoid, too_steep if bad else by_tanh)))
+    backend = rewriting(torch.sigmoid, too_steep if bad else by_tanh)
+    return train(
+        model, torch.compile(lambda x: model[1](checkpoint(model[0], x, use_reentrant=False)), backend=backend)
+    )
 
 
 def steep_gradient(x):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Interpreter, Node
-from torch.fx.node import map_aggregate
+from torch.fx.node import map_aggregate, map_arg
 
 from ..base.frames import as_line, current_spot, user_and_library
 from ..base.record import Site
@@ -19,6 +19,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _PATH_PART = re.compile(r"\['?([^]']+)'?]|\.(\w+)|, '(\w+)'\)")
 _NOT_IN_A_NAME = ("_modules", "_parameters", "_buffers", "_orig_mod", "self", "fn")
 _SWITCHES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode")
+_CHECKPOINT = "tag_activation_checkpoint"
 _KEPT_META = ("stack_trace", "nn_module_stack")
 
 
@@ -55,6 +56,25 @@ def add_input(graph: Graph, name: str) -> Node:
         node = graph.placeholder(name)
     node.target = node.name  # which is unique
     return node
+
+
+def without_checkpoints(module: GraphModule) -> GraphModule | None:
+    """Copy a graph with each checkpointed block's operators in place of its call. None if it has no such block."""
+    graph, copies, inlined = Graph(), dict[Node, Any](), set[Node]()
+    for node in module.graph.nodes:
+        if getattr(node.target, "__name__", None) == _CHECKPOINT:
+            block, *operands = node.args
+            body = copy_graph(attrgetter(block.target)(module))
+            if any(inner.op == "get_attr" for inner in body.graph.nodes):
+                return None
+            given = zip(body.graph.find_nodes(op="placeholder"), map_arg(operands, copies.__getitem__), strict=True)
+            copies[node] = graph.graph_copy(body.graph, dict(given))
+            inlined.add(node)
+        elif node.target is getitem and node.args[0] in inlined:
+            copies[node] = copies[node.args[0]][node.args[1]]
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    return GraphModule(module, graph) if inlined else None
 
 
 def all_nodes(module: GraphModule) -> Iterator[Node]:

@@ -53,7 +53,9 @@ def _source(graph: GraphModule) -> str:
         assert isinstance(module, GraphModule)
         code, name = module.graph.python_code("self"), path.replace(".", "_")
         imports.update(_format_import_block(code.globals, sys_importer).splitlines())
-        children = "".join(f"\n    self.{child} = {name}_{child}()" for child, _ in module.named_children())
+        children = "".join(
+            f"\n    self.{child} = torch.fx.symbolic_trace({name}_{child}())" for child, _ in module.named_children()
+        )
         body = f"def __init__(self):\n    super().__init__(){children}\n\n{code.src.strip()}\n"
         classes.append(f"class {name}(torch.nn.Module):\n{textwrap.indent(body, '    ')}")
     return "\n\n".join(["\n".join(sorted(imports)) + "\n", *classes])

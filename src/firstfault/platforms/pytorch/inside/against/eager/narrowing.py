@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ...compile.graphs import Walk, cut, needed_by, operations
+from ...compile.graphs import Walk, cut, needed_by, operations, without_checkpoints
 from ...compile.inputs import Inputs, Part, Results, Seeds
 from .rounding import Mismatch, find_mismatch
 
@@ -50,7 +51,11 @@ def narrow(case: Case, mismatch: Mismatch, compile_graph: Compile) -> tuple[Case
 
     The end is cut first. A part returns only what later operators read, so that what was fused stays fused.
     """
-    nodes, deadline = operations(case.graph), time.monotonic() + _MOST_SECONDS
+    deadline = time.monotonic() + _MOST_SECONDS
+    with suppress(Exception):
+        if (flat := without_checkpoints(case.graph)) and (again := replace(case, graph=flat).goes_wrong(compile_graph)):
+            case, mismatch = replace(case, graph=flat), again
+    nodes = operations(case.graph)
     best = case, mismatch
 
     def is_wrong(start: int, end: int) -> bool | None:
