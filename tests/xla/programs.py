@@ -168,7 +168,7 @@ def skips_bad_updates(_):
 
 def late(_):
     update = jax.jit(jax.value_and_grad(lambda w, left: jnp.sqrt(left) * w.sum()))
-    return [update(jnp.ones(2), np.float32(149.5 - step)) for step in range(400)][-1]
+    return [update(jnp.ones(2), np.float32(149.5 - step)) for step in range(3000)][-1]
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class Losses(Watcher):
             user, library = innermost(sys._getframe())
             self._unread.append((self.step, loss, user or library))
         self.count_step()
-        if self.step <= _STEPS_ALWAYS_READ or time.perf_counter() > self._due:
+        if self.step <= _STEPS_ALWAYS_READ or time.perf_counter() > self._due or len(self._unread) == _MOST_UNREAD:
             self._read_what_is_ready()
 
     def count_step(self) -> None:
