@@ -37,6 +37,7 @@ def compared(server, name, **settings):
         ("no_zero_grad", "operator", 1, "backward", None),
         ("clips_before_unscaling", "operator", 0, "optimizer", None),
         ("reused_array", "input", 0, "input", "0"),
+        ("foreign_kernel", "result", 0, "forward", "Foreign"),
         ("phases", "precision", 0, "forward", None),
         ("unrepeatable", "result", 0, "forward", None),
     ],

@@ -4,6 +4,7 @@ The first group differs by a fault. The second differs only in ways that must co
 """
 
 import copy
+import ctypes
 import functools
 import io
 import math
@@ -231,6 +232,24 @@ def reused_array(bad):
     for step in range(2):
         array += 1 + step * bad
         print(model(x).sum().item())  # @reused_array
+
+
+class Foreign(nn.Module):
+    """Writes its result through a raw address, as a Triton kernel or an extension does."""
+
+    def __init__(self, skipped):
+        super().__init__()
+        self.skipped, self.table = skipped, nn.Parameter(torch.randn(40))
+
+    def forward(self):
+        out = torch.empty(40)
+        ctypes.memmove(out.data_ptr(), self.table.data_ptr(), 160)
+        ctypes.memset(out.data_ptr(), 0, self.skipped)  # @foreign_kernel
+        return out.double()
+
+
+def foreign_kernel(bad):
+    print(Foreign(skipped=16 * bad)().sum().item())
 
 
 # These differ in ways that are no fault.

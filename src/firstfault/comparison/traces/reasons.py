@@ -128,7 +128,8 @@ def same_operator(parting: Parting) -> Why:
         why.certainty = Certainty.INFERRED
         why.advice.append(
             Step(
-                "Check that the kernel writes every element, and has no race. For a collective, check the other ranks."
+                "Check that the kernel heeds its arguments' strides, writes every element, and has no race. "
+                "For a collective, check the other ranks."
             )
         )
     elif is_unrepeatable(parting) and parting.distances.tested[parting.row] <= parting.distances.allowed[parting.row]:

@@ -90,7 +90,7 @@ class Rows:
             site = self.site("weight", "", place, value.name)
         elif parents or value.unwritten or tensor.grad_fn is not None:
             site = self.site("unseen", "", place)
-            parents += [self.writer.count - 1] if self.writer.count and not memory.writers else []
+            parents += [self.writer.count - 1] if self.writer.count and not memory.changes else []
         else:
             site = self.site("input", "", place, phase="input")
         if self.gap is not None and value.row is None:

@@ -155,10 +155,11 @@ class Tracer(Watcher):
         if result is source or not isinstance(result, Tensor):
             return
         rows, before = self._rows, self._values.of(source)
-        value = self._values.of(result, before.memory if _is_alias_of(result, source) else None)
-        if before.unwritten or not (
-            before.row is not None or before.name or before.gradient_of or source.requires_grad
-        ):
+        is_view = _is_alias_of(result, source)
+        value = self._values.of(result, before.memory if is_view else None)
+        is_known = before.row is not None or before.name or before.gradient_of or source.requires_grad
+        copies_what_was_filled = not is_view and before.memory.changes > 0
+        if (before.unwritten or not is_known) and not copies_what_was_filled:
             value.unwritten = before.unwritten
             return  # it is recorded when it is first used
         place = rows.here()
@@ -176,8 +177,11 @@ class Tracer(Watcher):
             value.unwritten, value.changes = True, -1
 
     def _exposing(self, function: Function, tensors: list[Tensor], place: Place) -> None:
-        values = [self._values.of(tensor) for tensor in tensors]
-        parents = [value.row for value in values if value.row is not None]
+        # A kernel is taken to read the parameters that it is given, and perhaps to write all else.
+        weights = [item for item in tensors if function.name == "data_ptr" and isinstance(item, torch.nn.Parameter)]
+        values = [] if weights else [self._values.of(tensor) for tensor in tensors]
+        named: list[Tensor] = [weight for weight in weights if self._values.of(weight).name]
+        parents = self._consume(named, place) + [value.row for value in values if value.row is not None]
         # A kernel's launcher asks for its arguments' addresses one after another.
         if self._rows.last_exposure == self._rows.writer.count - 1:
             parents.append(self._rows.last_exposure)
