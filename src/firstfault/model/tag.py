@@ -16,6 +16,7 @@ class Tag(Word):
     OWN_WORDS = "own-words"  # a program's own wording, recognised only by its ordinary words
     OWN_VERDICT = "own-verdict"  # the program's own report of a bad result, which counts even if it exits 0
     METRIC = "metric"  # a reading of a loss or gradient norm that is not finite
+    GRADIENT_NORM = "gradient-norm"  # a metric in which only the gradient norm is not finite, as in a skipped step
     DIVERGENT_BARRIER = "divergent-barrier"  # only some threads of a block reach a barrier
     LOST_UPDATE = "lost-update"  # a race in which several threads both read and write one place
     # How little it says

@@ -35,9 +35,15 @@ def judge_series(log: Log) -> None:
                 series.setdefault((name, hit.line.rank), []).append(hit)
             if not any("loss" in name for name in names):  # a skipped step is not worth a warning
                 hit.event.tags |= {Tag.LAST_RESORT}
+            if names and all(map(_is_gradient_norm, names)):
+                hit.event.tags |= {Tag.GRADIENT_NORM}
     for (name, _), hits in list(series.items())[:_MOST_SERIES]:
         if _stays(name, hits[-1]):
             _blame_first_step(name, _last_stretch(name, hits), log)
+
+
+def _is_gradient_norm(name: str) -> bool:
+    return "norm" in name and "residual" not in name and "loss" not in name
 
 
 def _readings(line: Line) -> dict[str, float]:
@@ -86,7 +92,7 @@ def _blame_first_step(name: str, stretch: Sequence[Hit], log: Log) -> None:
     if length >= _LASTING:
         event.tags |= {Tag.OWN_VERDICT}
     value = "NaN" if math.isnan(_readings(hit.line)[name]) else "infinite"
-    event.fault.summary = f"the {'gradient norm' if 'norm' in name and 'residual' not in name else name} became {value}"
+    event.fault.summary = f"the {'gradient norm' if _is_gradient_norm(name) else name} became {value}"
     if length > 1:
         event.fault.summary += " and stayed so"
     if math.isfinite(previous) and name != _TABLE:

@@ -2,6 +2,7 @@
 
 from firstfault.model.cause import IN_A_KERNEL, Cause
 from firstfault.model.event import Event, Findings, Witness
+from firstfault.model.tag import Tag
 from firstfault.platforms.pytorch.inside.base.contract import FOLDER
 from firstfault.runfolder.folder import SavedRun
 
@@ -9,6 +10,7 @@ _EXPLAINED = IN_A_KERNEL | {Cause.HOST_EXCEPTION, Cause.DEVICE_OUT_OF_MEMORY}
 
 
 def annotate(run: SavedRun, findings: Findings) -> None:
+    _drop_scaled_gradient_norms(run, findings)
     events = [event for event in findings.events if event.fault.cause in _EXPLAINED]
     if not events or not (run.path / FOLDER).is_dir():
         return
@@ -32,6 +34,20 @@ def annotate(run: SavedRun, findings: Findings) -> None:
                 explain_on_host(event, record, run)
             elif cause is Cause.DEVICE_OUT_OF_MEMORY and record.out_of_memory and is_attributable(event):
                 explain_out_of_memory(event, record, run)
+
+
+def _drop_scaled_gradient_norms(run: SavedRun, findings: Findings) -> None:
+    """Drop the log's non-finite gradient norms where GradScaler was recorded: its record says whether they matter."""
+    if not any(Tag.GRADIENT_NORM in event.tags for event in findings.events):
+        return
+    from firstfault.platforms.pytorch.records import load
+
+    scaled = [record for record in load(run.path)[0] if record.scaling]
+    findings.events = [
+        event
+        for event in findings.events
+        if Tag.GRADIENT_NORM not in event.tags or not any(_may_be_of(event, each.pid, each.rank) for each in scaled)
+    ]
 
 
 def _may_be_of(event: Event, pid: int, rank: int | None) -> bool:
