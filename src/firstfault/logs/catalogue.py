@@ -21,6 +21,7 @@ from firstfault.model.tag import Tag
 from firstfault.storage.private import make_private_folder, write_private
 
 Match = tuple[Signature, dict[str, str]]
+_PACKAGE = Path(__file__).parents[1]
 _PARTS = get_args(Part)
 _CACHED_VERSIONS = 8  # several installations may share one home folder
 _TOLD_IN_WARNINGS = {Tag.RECOVERY, Tag.HEADLINE, Tag.WAITING}
@@ -185,8 +186,7 @@ def groups(found: re.Match[str]) -> dict[str, str]:
 
 def load(paths: Sequence[Path], project_file: Path | None = None) -> Catalogue:
     checksum = 0
-    code = (Path(__file__).with_name(name) for name in ("signature.py", "compiling.py", "project.py"))
-    for path in filter(None, (*paths, *code, project_file)):
+    for path in filter(None, (*paths, *_code_files(), project_file)):
         try:
             checksum = zlib.crc32(path.read_bytes(), checksum)
         except OSError as error:
@@ -200,9 +200,18 @@ def load(paths: Sequence[Path], project_file: Path | None = None) -> Catalogue:
     from firstfault.logs.compiling import compile_files
 
     compiled = _Compiled(*compile_files(paths, project_file))
-    with contextlib.suppress(OSError):
-        _store(cached, msgspec.msgpack.encode(compiled))
+    if not compiled.gaps:  # the reason for a failure may pass, with no change to these files
+        with contextlib.suppress(OSError):
+            _store(cached, msgspec.msgpack.encode(compiled))
     return Catalogue(compiled)
+
+
+def _code_files() -> list[Path]:
+    """List the source files that decide what a signature file compiles to."""
+    logs = ("catalogue", "compiling", "project", "signature")
+    model = ("cause", "event", "switch", "tag")
+    names = (*(f"logs/{name}" for name in logs), *(f"model/{name}" for name in model), "text_files")
+    return [_PACKAGE / f"{name}.py" for name in names]
 
 
 def _store(target: Path, data: bytes) -> None:
