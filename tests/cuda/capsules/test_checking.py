@@ -46,7 +46,8 @@ def test_a_sampled_stray_read_gives_the_users_line_and_the_first_bad_byte(locate
     assert (fault.buffer.name, fault.buffer.size, fault.buffer.offset) == ("argument 1", 4000, 4000)
     assert (str(fault.source), fault.block, fault.thread) == ("/src/scatter.cu:11", (3, 0, 0), (232, 0, 0))
     assert (fault.launch.number, fault.launched_from.line, verdict.reproducer.confirmed) == (2, 3, True)
-    assert calls() == ["memcheck in turn", "memcheck in turn", "memcheck separate"]
+    # The last two put zeros, then ones, in the input that `bump` wrote. The fault stays, so `bump` is not to blame.
+    assert calls() == ["memcheck in turn"] * 2 + ["memcheck separate"] * 3
     assert firstfault.replay(verdict.reproducer.path, check=True).reproducer.confirmed
 
 
