@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -21,6 +22,13 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--bless", action="store_true", help="Rewrite the reports' snapshots with what they now print.")
+
+
+def pytest_configure():
+    # A shell's background job starts with these ignored. Children would inherit that, and never end on Ctrl-C.
+    for number, default in ((signal.SIGINT, signal.default_int_handler), (signal.SIGQUIT, signal.SIG_DFL)):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, default)
 
 
 @pytest.fixture(autouse=True)
