@@ -91,6 +91,18 @@ def test_compiled_code_stays_compiled_and_is_compared_at_its_edge(server):
     assert without.output.count("compiled") == 1
 
 
+def test_module_compile_gives_the_compiler_none_of_our_code(server):
+    runs = (server.run("pairs.compiled_in_place", watched=watched, trace=True) for watched in (True, False))
+    with_trace, without = runs
+    assert (with_trace.verdict.exit_status, with_trace.output) == (0, without.output)
+
+
+@pytest.mark.parametrize("name", ["compiled_in_place", "whole_model_compiled_in_place"])
+def test_the_weights_of_a_module_compiled_in_place_are_compared(server, name):
+    assert compared(server, name).divergence.reason == "weight"
+    assert firstfault.compare(traced(server, name, False), traced(server, name, False)).outcome == "clean"
+
+
 def test_a_cuda_graph_is_one_operator(server):
     if server.device != "cuda":
         pytest.skip("needs a GPU")

@@ -183,6 +183,28 @@ def compiled(bad, broken=True):
     return train(model, run=torch.compile(model, backend=backend, fullgraph=True) if bad else None)
 
 
+def compiled_in_place(bad):
+    from torch._dynamo.utils import counters
+
+    model = network()
+    if bad:
+        with torch.no_grad():
+            model[2].key.weight.mul_(1.01)
+    model[2].compile(backend="eager")
+    counters.clear()
+    train(model)
+    print("frames given to the compiler:", counters["frames"]["total"])
+
+
+def whole_model_compiled_in_place(bad):
+    model = Layer(fused, 1e-5).to(DEVICE)
+    if bad:
+        with torch.no_grad():
+            model.key.weight.mul_(1.01)
+    model.compile(backend="eager", fullgraph=True)
+    print(model(torch.ones(2, 7, 24, device=DEVICE).cumsum(1)).sum().item())
+
+
 def phases(bad):
     x = torch.linspace(2000, 3000, 64).to(DEVICE).to(torch.bfloat16 if bad else torch.float32)
     print(x.sin().sum().item())  # @phases

@@ -9,8 +9,7 @@ from torch import nn
 from torch.nn import Module
 
 from ..base.frames import hide_frame
-from ..base.safe_hooks import _never_compile
-from ..training.modules import _outermost_owner
+from ..training.modules import _outermost_owner, replace_module_call
 from .functions import Function
 from .observer import Observer
 from .regions import run_as_one
@@ -86,8 +85,7 @@ class ModuleCalls:
             finally:
                 thread.module = outer
 
-        _never_compile(call_module, or_callees=False)
-        Module._call_impl = call_module  # type: ignore[method-assign, assignment]
+        replace_module_call(call_module)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ..base.frames import Spot, hide_frame, innermost
 from ..base.journal import Journal
-from ..base.safe_hooks import _is_compiling, _never_compile, precede, safe_hook
+from ..base.safe_hooks import _is_compiling, _never_compile, safe_hook
 
 _in_backward = torch._C._current_graph_task_id
 _UNSHARED = 3  # references to a frame's variables when the program holds none: the frame's, ours, and the argument
@@ -65,6 +65,29 @@ def _forward_code(module: Module) -> CodeType | None:
     return inspect.unwrap(forward).__code__ if inspect.isfunction(forward) else None
 
 
+def replace_module_call(wrapper: Callable[..., Any]) -> None:
+    """Put `wrapper` in place of `Module._call_impl`, except for `Module.compile()`, which must get the real one."""
+    original, original_compile = Module._call_impl, Module.compile
+    use = functools.partial(setattr, Module, "_call_impl")
+
+    @functools.wraps(original_compile)
+    def compile_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        current = Module._call_impl
+        use(original)
+        try:
+            return original_compile(module, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            use(current)
+
+    _never_compile(wrapper, or_callees=False)
+    _never_compile(compile_module, or_callees=False)
+    use(wrapper)
+    Module.compile = compile_module  # type: ignore[method-assign, assignment]
+
+
 class _Running(threading.local):
     name: str | None = None
     called_from: tuple[CodeType, Spot | None, Spot | None] | None = None  # as `innermost` takes it
@@ -100,12 +123,8 @@ class Modules:
                 running.name, running.called_from = outer, called_from
 
         code = cast(Any, call_module).__code__
-        _never_compile(call_module, or_callees=False)
         _never_compile(innermost)
-        use = functools.partial(setattr, Module, "_call_impl")
-        use(call_module)
-        # Module.compile() compiles this method, and has to get the real one.
-        precede(Module, "compile", lambda *_: use(original), then=lambda *_: use(call_module))
+        replace_module_call(call_module)
 
     def buffers(self) -> Iterator[Tensor]:
         """Those of every module that has run."""
