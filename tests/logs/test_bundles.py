@@ -120,7 +120,7 @@ def test_a_tar_that_stops_between_members_is_not_clean(tmp_path, rest):
     assert explain(tmp_path / "a.tar", tar(with_another(ERROR))[:1024] + rest).outcome == "inconclusive"
 
 
-@pytest.mark.parametrize("content", [b"", bytes(range(256)), gzip.compress(ERROR)[:12]])
+@pytest.mark.parametrize("content", [b"", bytes(range(256)), gzip.compress(ERROR)[:12]], ids=["empty", "noise", "cut"])
 def test_an_unreadable_packed_file_in_a_folder_is_a_gap(tmp_path, content):
     (tmp_path / "rank0.log").write_text("step 1\n")
     (tmp_path / "rank1.log.gz").write_bytes(content)
