@@ -1,6 +1,8 @@
 """OpenCL programs whose results do not matter. Usage: racing_queues.py NAME [ok], where `ok` leaves the race out."""
 
+import os
 import sys
+import threading
 
 import numpy as np
 import pyopencl as cl
@@ -57,6 +59,100 @@ def source_changed():
         one.flush()
     host[:] = 5
     sent.wait()
+
+
+def start_read(queue=one):
+    target = np.zeros(N, np.int32)
+    cl.enqueue_fill_buffer(queue, c, np.int32(9), 0, 4 * N).wait()
+    return target, cl.enqueue_copy(queue, target, c, is_blocking=False)
+
+
+def check(target):
+    """Look through a system call first, which fails on a page that is still protected."""
+    with os.fdopen(os.memfd_create("target"), "wb", buffering=0) as file:
+        assert file.write(target) == target.nbytes
+    assert (target == 9).all()
+
+
+def target_read():
+    target, done = start_read()
+    (one if OK else other).finish()
+    target.sum()
+    done.wait()
+    check(target)
+
+
+def target_written():
+    target, done = start_read()
+    second = cl.enqueue_copy(one, host, b, is_blocking=False)
+    if OK:
+        second.wait()
+    target[N // 2] = 9
+    done.wait()
+    check(target)
+
+
+def map_read():
+    cl.enqueue_fill_buffer(one, c, np.int32(9), 0, 4 * N)
+    view, done = cl.enqueue_map_buffer(one, c, cl.map_flags.READ, 0, N, np.int32, is_blocking=False)
+    if OK:
+        done.wait()
+    view.sum()
+    done.wait()
+    check(view)
+    view.base.release()
+
+
+def target_polled():
+    target, done = start_read(unordered)
+    while done.command_execution_status != cl.command_execution_status.COMPLETE:
+        unordered.flush()
+    check(target)
+
+
+def target_called_back():
+    target, done = start_read()
+    called = threading.Event()
+    done.set_callback(cl.command_execution_status.COMPLETE, lambda _: called.set())
+    one.flush(), called.wait()
+    check(target)
+
+
+def target_sent_on():
+    target, _done = start_read()
+    cl.enqueue_copy(one, b, target)
+    check(target)
+
+
+def target_gated():
+    gate, target = cl.UserEvent(context), np.zeros(N, np.int32)
+    cl.enqueue_fill_buffer(one, c, np.int32(9), 0, 4 * N, wait_for=[gate])
+    done = cl.enqueue_copy(one, target, c, is_blocking=False)
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    done.wait()
+    check(target)
+
+
+def beside_target():
+    whole = np.zeros(N + 2, np.int32)
+    done = cl.enqueue_copy(one, whole[1:-1], c, is_blocking=False)
+    whole[0] = whole[-1] = 1
+    done.wait()
+
+
+def mapped_twice():
+    maps = [
+        cl.enqueue_map_buffer(queue, c, cl.map_flags.READ, 0, N, np.int32, is_blocking=False) for queue in (one, other)
+    ]
+    for view, done in maps:
+        done.wait(), view.sum(), view.base.release()
+
+
+def mapped_again():
+    first, _ = cl.enqueue_map_buffer(one, c, cl.map_flags.READ, 0, N, np.int32)
+    second, done = cl.enqueue_map_buffer(one, c, cl.map_flags.READ, 0, N, np.int32, is_blocking=False)
+    first.sum()
+    done.wait(), first.base.release(), second.base.release()
 
 
 def two_readers():

@@ -14,7 +14,13 @@ RACES = {
     "read_back": (RaceKind.STREAMS, "bump", "clEnqueueReadBuffer"),
     "mapped": (RaceKind.STREAMS, "bump", "clEnqueueMapBuffer"),
     "source_changed": (RaceKind.HOST, "clEnqueueWriteBuffer", "the host"),
+    "target_read": (RaceKind.HOST, "clEnqueueReadBuffer", "the host"),
+    "target_written": (RaceKind.HOST, "clEnqueueReadBuffer", "the host"),
+    "map_read": (RaceKind.HOST, "clEnqueueMapBuffer", "the host"),
 }
+INNOCENT_TARGETS = (
+    "target_polled,target_called_back,target_sent_on,target_gated,beside_target,mapped_twice,mapped_again"
+)
 
 
 @pytest.mark.parametrize("name", RACES)
@@ -26,7 +32,7 @@ def test_a_race_is_found_though_the_program_passes(watched, name):
     assert race.first.source.file == race.second.source.file == str(QUEUES)
 
 
-@pytest.mark.parametrize("names", [",".join(RACES), "two_readers,two_halves,gated"])
+@pytest.mark.parametrize("names", [",".join(RACES), "two_readers,two_halves,gated", INNOCENT_TARGETS])
 def test_ordered_and_disjoint_work_is_clean(watched, names):
     verdict, _ = watched([sys.executable, QUEUES, names, "ok"], races=True)
     assert (verdict.outcome, verdict.exit_status) == (Outcome.CLEAN, 0)

@@ -74,12 +74,14 @@ static void choose(struct binding *binding) {
     for (size_t i = 0; i < COUNT(hooks); i++)
         if (!strcmp(hooks[i].name, binding->name)) wrapper = hooks[i].handler;
     if (wrapper) wrap(binding, wrapper);
+    wrap(binding, ocl_guard_targets);
 }
 
 /* The next buffer may get the same handle. */
 static void forget_buffer(struct ocl_buffer *buffer) {
     struct order_row row = {.kind = ORDER_NEW_MEMORY, .api = API_OPENCL, .block = (uintptr_t)buffer->memory};
     row.size = buffer->size;
+    ocl_unwatch_buffer_locked(buffer);
     if (buffer->root == buffer) log_order(&row);
 }
 

@@ -153,6 +153,19 @@ static void log_accesses(const struct call *call, const struct form *form, struc
                   form->to[0] ? ORDER_READ : ORDER_WRITE, call->words[form->host]);
 }
 
+/* Call it locked. Maps may share their memory, so each is logged as a write to a block of its own. */
+static struct ocl_target log_target(const struct call *call, const struct form *form, uint64_t returned) {
+    static uint64_t mappings;
+    struct ocl_target target = {.address = form->host ? call->words[form->host] : returned,
+                                .size = call->words[form->size],
+                                .mapping = form->host ? 0 : ++mappings,
+                                .queue = ARG(handle, 0)};
+    if (target.mapping)
+        log_about((struct order_row){.api = API_OPENCL, .size = target.size, .block = target.mapping}, ORDER_WRITE,
+                  target.address);
+    return target;
+}
+
 static uint64_t on_command(struct call *call) {
     const struct form *form = form_of(call->binding->name);
     const struct call given = *call;
@@ -160,6 +173,8 @@ static uint64_t on_command(struct call *call) {
     handle queue = ARG(handle, 0), own_event = NULL;
     bool blocks = form->blocking && ARG(uint32_t, form->blocking), is_map = !strncmp(form->name, "Map", 3);
     bool watches = form->host && form->to[0] && !blocks;
+    bool has_target = form->blocking && form->from[0] && !blocks;
+    struct ocl_target target = {0};
     ocl_collect_probes(), ocl_check_sources();
     if (!strncmp(form->name, "Read", 4))
         ocl_unwatch_sources(form->host ? call->words[form->host] : 0,
@@ -171,7 +186,7 @@ static uint64_t on_command(struct call *call) {
 
     enum race_trial trial = race_trial_for(call->binding->name, site.line);
     handle delay = trial & TRIAL_DELAY ? begin_delay(queue) : NULL, *waits = also_wait_for(call, form->waits, delay);
-    if (watches && !call->words[form->waits + 2]) call->words[form->waits + 2] = (uintptr_t)&own_event;
+    if ((watches || has_target) && !call->words[form->waits + 2]) call->words[form->waits + 2] = (uintptr_t)&own_event;
     uint64_t returned = call_wrapped(call);
     free(waits);
     if (delay) cl.ReleaseEvent(delay);
@@ -187,6 +202,10 @@ static uint64_t on_command(struct call *call) {
     if (is_queued) {
         log_command(&command, wait_count, (const handle *)given.words[form->waits + 1]);
         log_accesses(call, form, sides);
+        if (has_target) target = log_target(call, form, returned);
+        target.event = event, target.root = sides[0] ? sides[0]->root : NULL;
+        target.is_hosts = target.root && target.root->flags & CL_MEM_USE_HOST_PTR;
+        target.is_in_order = !(command.flags & ORDER_OUT_OF_ORDER);
         if (event) log_about(command, ORDER_RECORD, (uintptr_t)event);
         if (blocks && command.flags & ORDER_OUT_OF_ORDER)
             log_about(command, ORDER_RECORD, BLOCKING_CALL), log_about(command, ORDER_HOST_WAITS_EVENT, BLOCKING_CALL);
@@ -195,6 +214,7 @@ static uint64_t on_command(struct call *call) {
     ocl_drop_buffer_locked(sides[0]), ocl_drop_buffer_locked(sides[1]);
     recorder_unlock();
     if (watches && event) ocl_watch_source(call->words[form->host], call->words[form->size], event);
+    if (has_target && event) ocl_watch_target(target, site);
     if (own_event) cl.ReleaseEvent(own_event);
     if (is_queued && trial & TRIAL_WAIT) cl.Finish(queue);
     return returned;

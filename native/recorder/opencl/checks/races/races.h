@@ -28,6 +28,22 @@ void ocl_unwatch_sources(uint64_t address, uint64_t size);
 /* Logs each change, and forgets the writes that have finished. */
 void ocl_check_sources(void);
 
+/* targets.c: notices the host using the memory of a read or a map that does not block, before it has waited. */
+
+struct ocl_target {
+    uint64_t address, size;
+    uint64_t mapping; /* a map's number, which is its block in the log; 0 for a read */
+    handle queue, event; /* these and the root are only compared once the command has finished */
+    const struct ocl_buffer *root;
+    uint32_t thread;
+    bool is_in_order;
+    bool is_hosts; /* the buffer was made with CL_MEM_USE_HOST_PTR */
+};
+void ocl_watch_target(struct ocl_target target, struct site site);
+void ocl_unwatch_buffer_locked(const struct ocl_buffer *buffer);
+/* Wraps every call, to stop watching before one that could make the host's use of a target right. */
+uint64_t ocl_guard_targets(struct call *call);
+
 static inline bool ocl_has_ended(handle event) {
     int status = CL_COMPLETE;
     return !QUERY(cl.GetEventInfo, status, event, CL_EVENT_COMMAND_EXECUTION_STATUS) || status <= CL_COMPLETE;

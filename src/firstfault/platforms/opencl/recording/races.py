@@ -14,7 +14,7 @@ _WORDS = Vocabulary(
     fixes={
         RaceKind.STREAMS: "Put the event of {first} in the wait list of {second} (in pyopencl, wait_for=[event]), or "
         "call clFinish between them.",
-        RaceKind.HOST: "Wait for the event of {first} before the host changes that memory, or make the write blocking.",
+        RaceKind.HOST: "Wait for the event of {first} before the host uses that memory, or make that call blocking.",
     },
 )
 
