@@ -205,6 +205,19 @@ def test_killing_diagnose_changes_nothing_and_leaves_nothing(scratch, options):
     eventually(lambda: is_gone(pid) and not list(scratch.iterdir()))
 
 
+def test_a_trial_is_ended_even_if_diagnose_dies_just_as_it_starts(tmp_path):
+    source = """
+import os, pathlib, subprocess
+from firstfault.experiments.running.process import _ended_with_us
+with _ended_with_us(pathlib.Path("out")):
+    trial = subprocess.Popen(["sleep", "600"], stdout=open("out", "wb"), start_new_session=True)
+    pathlib.Path("pid").write_text(str(trial.pid))
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
+    eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
+
+
 def test_a_run_is_asked_to_end_before_it_is_killed_and_its_answer_is_no_pass(with_a_time_limit):
     def check(seconds):
         script = "trap 'sleep 0.1; echo >> kept/saved; exit 0' TERM; sleep 600 & wait"

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -72,7 +72,6 @@ def execute(command: Sequence[str], setting: Setting, name: str, timeout: float 
 def _attend(command: Sequence[str], setting: Setting, stdin: int, name: str, timeout: float | None) -> Ending:
     stdout, stderr = setting.scratch / f"{name}.txt", setting.scratch / f"{name}.stderr"
     began = time.monotonic()
-    child = _start(command, setting, stdin, stdout, stderr)
 
     def give_up() -> None:
         if setting.cancelled.is_set() or time.monotonic() > setting.deadline:
@@ -80,7 +79,9 @@ def _attend(command: Sequence[str], setting: Setting, stdin: int, name: str, tim
         if stdout.stat().st_size + stderr.stat().st_size > _MOST_OUTPUT:
             raise Inconclusive(f"the {name} printed more than {_MOST_OUTPUT >> 30} GiB")
 
-    with _ended_with_us(child.pid):
+    with _ended_with_us(stdout) as follow:
+        child = _start(command, setting, stdin, stdout, stderr)
+        follow(child.pid)
         status = children.wait(child, timeout, stop=give_up, graceful=True)
         return Ending(status, timeout if status is None and timeout else time.monotonic() - began, stdout, stderr)
 
@@ -122,20 +123,33 @@ def _start(
 
 
 @contextmanager
-def _ended_with_us(group: int) -> Iterator[None]:
-    """If we are killed, a pipe closes with nothing written to it, and the shell at its other end ends the group."""
-    script = f"""read -r line && exit
-        kill -TERM -{group}; waited=0
-        while [ $((waited += 1)) -le {children.GRACE_SECONDS} ]; do sleep 1; kill -0 -{group} || exit; done
-        kill -KILL -{group}"""
-    with subprocess.Popen(
-        ["/bin/sh", "-c", script],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as minder:
+def _ended_with_us(output: Path) -> Iterator[Callable[[int], object]]:
+    """Yield a function that names a process group. If we are killed, a pipe closes, and a shell then ends that group.
+
+    If we die before naming it, the shell finds the group by its standard output, which is also the shell's own.
+    """
+    script = f"""if read -r groups; then read -r line && exit; else
+            for each in /proc/[0-9]*; do
+                [ $each != /proc/$$ ] && [ $each/fd/1 -ef /proc/$$/fd/1 ] && groups="$groups -${{each#/proc/}}"
+            done
+        fi
+        [ "$groups" ] || exit
+        kill -TERM $groups; waited=0
+        while [ $((waited += 1)) -le {children.GRACE_SECONDS} ]; do sleep 1; kill -0 $groups || exit; done
+        kill -KILL $groups"""
+    with (
+        output.open("wb") as file,
+        subprocess.Popen(
+            ["/bin/sh", "-c", script],
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as minder,
+    ):
+        assert minder.stdin
+        pipe = minder.stdin.fileno()
         try:
-            yield
+            yield lambda group: os.write(pipe, b"-%d\n" % group)
         finally:
-            minder.communicate(b"\n")
+            minder.communicate(b"\n\n")
