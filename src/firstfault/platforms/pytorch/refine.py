@@ -8,7 +8,6 @@ from firstfault.model.fault import Note, Step
 from firstfault.model.tag import Tag
 from firstfault.model.wording import rank_list
 from firstfault.platforms.pytorch.out_of_memory import classify
-from firstfault.platforms.pytorch.waiting_ranks import add_places, places_of
 
 _SUMMARY_ENTRY = "torchrun.summary-entry"
 _WORKER_ENDED = ("torchrun.worker-failed", "torchrun.worker-signalled")
@@ -75,6 +74,8 @@ def _take_rank_from_aftermath(log: Log, ranks: dict[int, int]) -> None:
 
 
 def _blame_silent_rank(job: Job, timeouts: list[Hit]) -> None:
+    from firstfault.platforms.pytorch.waiting_ranks import add_places, places_of  # slow to import
+
     places = places_of(_waiting_in_gloo(job, timeouts))
     waiting = {rank for hit in timeouts if (rank := _own_rank(hit)) is not None}
     placed = {rank for place in places for rank in place.ranks}
