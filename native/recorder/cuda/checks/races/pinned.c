@@ -3,9 +3,9 @@
  * source that fills no page is hashed instead, and looked at again later. */
 #include <signal.h>
 #include <sys/mman.h>
-#include <ucontext.h>
 
 #include "base/map.h"
+#include "base/page_faults.h"
 #include "cuda/checks/races/races.h"
 
 enum { MOST_WATCHES = 256, MOST_HASHED = 256 /* bytes */, NO_TIMING = 2 };
@@ -92,14 +92,6 @@ void unwatch_finished_copies(void) {
 void forget_pinned_events(void) {
     unwatch_pinned(0, UINT64_MAX);
     unwatch_finished_copies();
-}
-
-static bool is_write(const ucontext_t *context) {
-#ifdef __x86_64__
-    return context->uc_mcontext.gregs[REG_ERR] & 2;
-#else
-    return (void)context, false;
-#endif
 }
 
 /* False if the page is not one of ours. */

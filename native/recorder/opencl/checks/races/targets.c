@@ -5,8 +5,8 @@
  * call by which the program could learn that the command has finished, or hand the memory to the driver again. */
 #include <signal.h>
 #include <sys/mman.h>
-#include <ucontext.h>
 
+#include "base/page_faults.h"
 #include "base/symbols.h"
 #include "opencl/checks/races/races.h"
 
@@ -50,14 +50,6 @@ static void open_all(void) {
 }
 
 AFTER_FORK(forget_targets) { open_all(); }
-
-static bool is_write(const ucontext_t *context) {
-#ifdef __x86_64__
-    return context->uc_mcontext.gregs[REG_ERR] & 2;
-#else
-    return (void)context, false;
-#endif
-}
 
 /* The instruction then runs again: on open pages, or if the fault is not ours, into the handler that we displaced. */
 static void on_fault(int signal, siginfo_t *info, void *context) {
