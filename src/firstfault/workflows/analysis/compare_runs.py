@@ -40,21 +40,9 @@ def compare_any(expected: Any, actuals: Sequence[Any], options: Options) -> Verd
         verdict = compare_launches(runs[0] if actuals else None, runs[-1], Tolerance(tolerance.rtol, tolerance.exact))
         if verdict.fault or not (actuals and all(has_trace(own[0]) for own in runs)):
             return verdict
-    return compare_runs(runs[0], runs[1], rtol=tolerance.rtol, exact=tolerance.exact)
-
-
-def compare_runs(
-    first: Sequence[SavedRun],
-    second: Sequence[SavedRun],
-    *,
-    rtol: float | None = None,
-    exact: bool = False,
-    results_differ: bool = False,
-) -> Verdict:
-    """Say where two traced runs part. `results_differ` tells it that they are known to end differently."""
     from firstfault.comparison.traces.runs import compare_traces
 
-    return compare_traces(first, second, rtol=rtol, exact=exact, results_differ=results_differ)
+    return compare_traces(runs[0], runs[1], rtol=tolerance.rtol, exact=tolerance.exact)
 
 
 def has_trace(run: SavedRun) -> bool:

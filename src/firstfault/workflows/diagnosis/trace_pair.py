@@ -18,7 +18,7 @@ from firstfault.model.errors import InputError
 from firstfault.model.verdict import Verdict
 from firstfault.runfolder.folder import SavedRun
 from firstfault.runfolder.settings import Settings
-from firstfault.workflows.analysis.compare_runs import compare_runs, has_trace
+from firstfault.workflows.analysis.compare_runs import has_trace
 from firstfault.workflows.diagnosis.locate.reruns import Reruns
 
 _SAVED = "traced.json"
@@ -60,8 +60,10 @@ class TracedPair:
             if (self.verdict and self.verdict.fault) or not self._trace(plan, again=chance > 0):
                 return
             assert self._reference and self._program
+            from firstfault.comparison.traces.runs import compare_traces
+
             try:
-                self.verdict = compare_runs([self._reference], [self._program], results_differ=known_to_differ)
+                self.verdict = compare_traces([self._reference], [self._program], results_differ=known_to_differ)
             except InputError:  # the trials' verdict stands without it
                 return
             self.record.save(_SAVED, self.verdict)
