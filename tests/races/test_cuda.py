@@ -1,6 +1,4 @@
-import shutil
 import signal
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -15,18 +13,14 @@ from firstfault.runfolder.settings import Settings
 from firstfault.workflows.analysis.next_steps import advise
 from firstfault.workflows.analysis.run import judge_run
 from firstfault.workflows.recording.record import watch
+from stand_in_driver import install_driver
 
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver") / "site-packages"
-    folder.mkdir()
-    link = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcuda.so.1"]
-    subprocess.run(["cc", *link, HERE / "immediate_driver.c", "-o", folder / "libcuda.so.1"], check=True)
-    shutil.copy(HERE / "immediate_program.py", folder)
-    return folder
+    return install_driver(tmp_path_factory, HERE / "immediate_driver.c", HERE / "immediate_program.py")
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 import sys
 import textwrap
 import time
@@ -12,18 +10,14 @@ from firstfault.experiments.isolation.protection import Protection
 from firstfault.experiments.running.stdin import Stdin
 from firstfault.workflows.diagnosis.locate import Plan, locate
 from firstfault.workflows.diagnosis.locate.reruns import Reruns
+from stand_in_driver import install_driver
 
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
 def stand_ins(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("running") / "site-packages"
-    folder.mkdir()
-    link = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcuda.so.1"]
-    subprocess.run(["cc", *link, HERE / "running_driver.c", "-o", folder / "libcuda.so.1"], check=True)
-    shutil.copy(HERE / "running_program.py", folder)
-    return folder
+    return install_driver(tmp_path_factory, HERE / "running_driver.c", HERE / "running_program.py")
 
 
 @pytest.fixture

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from stand_in_driver import install_driver
+
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
 def driver_folder(tmp_path_factory):
     """Holds the fake driver and, as an installed library would be, the calls to it."""
-    folder = tmp_path_factory.mktemp("driver") / "site-packages"
-    folder.mkdir()
-    link = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcuda.so.1"]
-    subprocess.run(["cc", *link, HERE / "fake_driver.c", "-o", folder / "libcuda.so.1"], check=True)
+    folder = install_driver(tmp_path_factory, HERE / "fake_driver.c", HERE / "driver_program.py")
     stubs = {
         "libcudadebugger.so.1": "int InitializeInjection(void) { return 1; }",
         "libcupti.so": """#include <dlfcn.h>
@@ -26,7 +25,6 @@ def driver_folder(tmp_path_factory):
         subprocess.run(
             ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", folder / name], input=source.encode(), check=True
         )
-    shutil.copy(HERE / "driver_program.py", folder)
     return folder
 
 
